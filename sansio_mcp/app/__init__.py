@@ -1,0 +1,1 @@
+"""Handlers, their schemas, and dispatch to them."""

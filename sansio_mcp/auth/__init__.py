@@ -1,0 +1,1 @@
+"""OAuth: client flows and the resource-server guard."""

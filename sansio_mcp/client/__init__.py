@@ -1,0 +1,1 @@
+"""Each client operation, written once for every runtime."""

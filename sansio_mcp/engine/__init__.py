@@ -1,0 +1,1 @@
+"""The protocol's rules, as two state machines: `server.py` and `client.py`."""

@@ -1,0 +1,1 @@
+"""The official extensions: tasks, skills and apps."""

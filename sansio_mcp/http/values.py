@@ -1,0 +1,21 @@
+"""HTTP messages as plain values. Header names are always lower case."""
+
+from collections.abc import Mapping
+
+import attrs
+
+
+@attrs.frozen
+class HttpRequest:
+    method: str
+    url: str
+    # Headers and bodies carry credentials, so they stay out of reprs.
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    body: bytes = attrs.field(default=b"", repr=False)
+
+
+@attrs.frozen
+class HttpResponse:
+    status: int
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    body: bytes = attrs.field(default=b"", repr=False)

@@ -1,0 +1,1 @@
+"""What MCP looks like as bytes: message types, codecs and framing."""

@@ -1,0 +1,103 @@
+"""JSON in and out, with the corners that msgspec leaves open closed."""
+
+import math
+import re
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+decode = msgspec.json.Decoder().decode
+
+# A float64 whose exponent bits are all set, as MessagePack writes it. Other data can match by chance.
+_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+_SURROGATE_ESCAPE = rb"(?i)(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}"
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def _plain(value: Any) -> Any:
+    """Reduce what msgspec does not know to something that it does."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(by_alias=True, mode="json")
+    if hasattr(value, "__fspath__"):
+        return value.__fspath__()
+    for base in (str, int, float):
+        if isinstance(value, base):
+            return base(value)
+    raise TypeError(f"a value of type {type(value).__name__} cannot be sent as JSON")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+_pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+
+
+def encode(value: Any) -> bytes:
+    """Raises TypeError or ValueError for what JSON cannot hold. A lone surrogate becomes U+FFFD."""
+    try:
+        data = _encode(value)
+    except UnicodeEncodeError:
+        return encode(_walk(_builtins(value)))
+    # msgspec writes NaN and infinity as null, so only output with a null in it can be hiding one.
+    if type(value) is not str and data.find(b"null") >= 0:
+        try:
+            suspect = _NON_FINITE.search(_pack(value)) is not None
+        except OverflowError:
+            suspect = True
+        if suspect:
+            _walk(_builtins(value))
+    return data
+
+
+def _builtins(value: Any) -> Any:
+    return msgspec.to_builtins(value, enc_hook=_plain, builtin_types=[bytes, Raw])
+
+
+def _walk(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} cannot be sent as JSON")
+    if isinstance(value, dict):
+        return {_walk(key): _walk(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_walk(item) for item in value]
+    return value
+
+
+def canonical(value: Any) -> bytes:
+    """The same bytes for equal JSON, whatever the order of its keys or the spelling of its numbers."""
+    whole = msgspec.json.Decoder(float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n)
+    return msgspec.json.encode(whole.decode(encode(value)), order="sorted")
+
+
+def escape_separators(data: bytes) -> bytes:
+    """Escape U+2028, U+2029 and U+0085, at which some peers split lines."""
+    if data.isascii():
+        return data
+    return (
+        data.replace(b"\xe2\x80\xa8", b"\\u2028").replace(b"\xe2\x80\xa9", b"\\u2029").replace(b"\xc2\x85", b"\\u0085")
+    )
+
+
+def one_line(data: bytes) -> bytes:
+    """Drop the line breaks of pretty-printed JSON. Inside strings they are always escaped."""
+    return data.replace(b"\n", b"").replace(b"\r", b"")
+
+
+def replace_lone_surrogates(data: bytes) -> bytes:
+    """JavaScript hosts send half a pair when they cut text inside an emoji."""
+    return re.sub(_SURROGATE_ESCAPE, lambda match: match[1] or b"\\ufffd", data)
+
+
+def nests_deeper(data: bytes, limit: int) -> bool:
+    """Whether JSON text nests more than `limit` levels, in linear time and with no recursion."""
+    # A bounded replace counts at memchr speed, which settles it for long text with few brackets.
+    if len(data) - len(data.replace(b"[", b"", limit + 1).replace(b"{", b"", limit + 1)) <= limit:
+        return False
+    if data.find(b"\\") >= 0:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    skeleton = data.translate(_DEPTH_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
+    steps = b"".join(skeleton.split(b'"')[::2])
+    return max(accumulate(memoryview(steps).cast("b")), default=0) > limit
