@@ -1,0 +1,37 @@
+"""What tests need from outside the project. Its absence is a skip for a contributor and a failure in CI."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def missing(reason):
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
+
+
+def program(*names):
+    """The path of the first of these programs that is installed."""
+    return next(filter(None, map(shutil.which, names)), None) or missing(f"{names[0]} is missing; run scripts/tools")
+
+
+def node_module(name):
+    path = ROOT / "tests" / "node_modules" / name
+    return path if path.exists() else missing(f"npm's {name} is missing; run scripts/tools")
+
+
+def spec():
+    path = ROOT.parent / "shared" / "spec"
+    return path if path.exists() else missing("../shared/spec, the protocol's schemas and examples, is missing")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
