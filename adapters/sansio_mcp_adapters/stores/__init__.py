@@ -23,4 +23,6 @@ def open_store(url: str) -> Store:
 
             return RedisStore(f"{known.replace('valkey', 'redis')}:{rest}")
     # The URL is left out because it may hold a password.
-    raise Misuse("A store's URL is memory:, sqlite:///path, or starts with redis://, rediss://, valkey:// or valkeys://.")
+    raise Misuse(
+        "A store's URL is memory:, sqlite:///path, or starts with redis://, rediss://, valkey:// or valkeys://."
+    )
