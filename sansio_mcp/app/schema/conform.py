@@ -1,0 +1,272 @@
+"""Checks decoded JSON against a shape, forgives what hosts commonly get wrong, and builds the Python value."""
+
+import math
+import operator
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from sansio_mcp.app.schema.shape import Shape
+from sansio_mcp.wire.json import canonical, replace_lone_surrogates
+from sansio_mcp.wire.validation import locate
+
+
+class InvalidValue(ValueError):
+    """A value does not fit its type. The message names the place, and is safe to show to the peer."""
+
+
+class Mismatch(Exception):
+    def __init__(self, problem: str, *path: str | int) -> None:
+        self.problem = problem
+        self.path = path
+
+
+class _Long(float):
+    """A number written with more digits than a float holds, which an int or a Decimal must not lose."""
+
+    text: str
+
+
+def _number(text: str) -> float:
+    number = float(text)
+    if math.isinf(number):
+        raise ValueError("number out of range")
+    if len(text) > 16 and number and Decimal(text) != exact(number):
+        number = _Long(number)
+        number.text = text
+    return number
+
+
+def exact(number: Any) -> Decimal:
+    return Decimal(number.text if isinstance(number, _Long) else str(number))
+
+
+_decode = msgspec.json.Decoder(float_hook=_number).decode
+
+
+def parse(data: bytes | msgspec.Raw) -> Any:
+    try:
+        try:
+            return _decode(data)
+        except msgspec.DecodeError:
+            return _decode(replace_lone_surrogates(bytes(data)))
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InvalidValue(f"the value cannot be read: {error}") from None
+
+
+@cache
+def python_pattern(pattern: str) -> re.Pattern[str] | None:
+    """In JSON Schema `$` does not match before a last newline, and `\\d` and `\\w` are ASCII."""
+    source = re.sub(
+        r"(?s)(\\[sS])|(\\.|\[(?:\\.|[^\]\\])*\])|\$", lambda m: m[2] or (f"(?u:{m[1]})" if m[1] else r"\Z"), pattern
+    )
+    try:
+        return re.compile("(?a)" + source)
+    except (re.error, ValueError):
+        return None
+
+
+def _among(value: Any, choices: list[Any]) -> bool:
+    return any(value == choice and (type(value) is bool) == (type(choice) is bool) for choice in choices)
+
+
+def _matches(value: str, pattern: str) -> bool:
+    # Only pydantic can bring a pattern that Python cannot compile, and it applies that itself.
+    return (compiled := python_pattern(pattern)) is None or compiled.search(value) is not None
+
+
+def _divides(value: float, step: float) -> bool:
+    (a, b), (c, d) = exact(value).as_integer_ratio(), exact(step).as_integer_ratio()
+    return a * d % (b * c) == 0
+
+
+KINDS = {str: "string", int: "integer", float: "number", _Long: "number", bool: "boolean", type(None): "null"}
+KINDS |= {list: "array", dict: "object"}
+_NUMBERS = ("integer", "number")
+# keyword: the kinds of value that it applies to, its test, and what was expected.
+RULES: dict[str, tuple[tuple[str, ...], Callable[[Any, Any], bool], str]] = {
+    "enum": (tuple(KINDS.values()), _among, "one of {}"),
+    "const": (tuple(KINDS.values()), lambda value, only: _among(value, [only]), "{}"),
+    "minimum": (_NUMBERS, operator.ge, "at least {}"),
+    "maximum": (_NUMBERS, operator.le, "at most {}"),
+    "exclusiveMinimum": (_NUMBERS, operator.gt, "more than {}"),
+    "exclusiveMaximum": (_NUMBERS, operator.lt, "less than {}"),
+    "multipleOf": (_NUMBERS, _divides, "a multiple of {}"),
+    "pattern": (("string",), _matches, "text that matches {}"),
+    "minLength": (("string",), lambda value, n: len(value) >= n, "at least {} characters"),
+    "maxLength": (("string",), lambda value, n: len(value) <= n, "at most {} characters"),
+    "minItems": (("array",), lambda value, n: len(value) >= n, "at least {} items"),
+    "maxItems": (("array",), lambda value, n: len(value) <= n, "at most {} items"),
+    "uniqueItems": (("array",), lambda v, on: not on or len(set(map(canonical, v))) == len(v), "no repeated items"),
+    "minProperties": (("object",), lambda value, n: len(value) >= n, "at least {} entries"),
+    "maxProperties": (("object",), lambda value, n: len(value) <= n, "at most {} entries"),
+}
+_RULE_NAMES = frozenset(RULES)
+# A union takes the member that costs least: a changed number, then an ignored key, then a value of another kind.
+_RENUMBERED, _IGNORED, _FORGIVEN = 1, 1 << 24, 1 << 48
+
+
+def conform(value: Any, shape: Shape, *, lenient: bool = True, text: bool = False) -> Any:
+    try:
+        return _Walk(lenient, text).fit(value, shape)
+    except Mismatch as mismatch:
+        raise InvalidValue(locate(mismatch.path, mismatch.problem)) from None
+    except RecursionError:
+        raise InvalidValue("the value is nested too deeply") from None
+
+
+class _Walk:
+    def __init__(self, lenient: bool, text: bool) -> None:
+        self.lenient = lenient
+        self.text = text
+        self.cost = 0
+        # Without these, recursive unions take exponential time. Each entry holds its value so that ids stay unique.
+        self.chosen: dict[tuple[int, int], tuple[Any, int, Any]] = {}
+        self.parsed: dict[str, Any] = {}
+
+    def fit(self, value: Any, shape: Shape) -> Any:
+        while "$ref" in shape:
+            _check(value, shape)
+            shape = shape["$ref"]
+        kind, wanted = KINDS[type(value)], shape.get("type")
+        if wanted is not None and kind != wanted and not (type(wanted) is list and kind in wanted):
+            value = self.coerce(value, kind, shape)
+        if not _RULE_NAMES.isdisjoint(shape):
+            _check(value, shape)
+        if "anyOf" in shape:
+            value = self.choose(value, shape["anyOf"])
+        elif type(value) is dict and wanted:
+            value = self.fit_object(value, shape)
+        elif type(value) is list and wanted:
+            value = self.fit_array(value, shape)
+        if shape.build is None:
+            return value
+        try:
+            return shape.build(value)
+        except (ValueError, OverflowError) as error:
+            # How a class refuses its fields. attrs adds the attribute and the value as further arguments.
+            raise Mismatch(str(error.args[0] if error.args else "is not valid")) from None
+
+    def coerce(self, value: Any, kind: str, shape: Shape) -> Any:
+        wanted = shape["type"] if type(shape["type"]) is list else [shape["type"]]
+        read = value
+        if kind == "string" and self.lenient:
+            self.cost += _FORGIVEN
+            read = self.read(value)
+            if self.text and "array" in wanted and type(read) is not list:
+                return [value]
+        found = KINDS[type(read)]
+        if found in wanted:
+            return read
+        self.cost += _RENUMBERED
+        if found == "integer" and "number" in wanted:
+            return read
+        if found == "number" and "integer" in wanted and (whole := int(exact(read))) == exact(read):
+            return whole
+        if found in _NUMBERS and shape.get("format") == "decimal":
+            self.cost += _FORGIVEN
+            return str(exact(read))
+        raise Mismatch(f"expected {' or '.join(wanted)}, got {kind}")
+
+    def read(self, text: str) -> Any:
+        """The JSON in a string, or else the string."""
+        if text not in self.parsed:
+            source = text
+            if self.text:
+                # As people write them in a URI or a prompt's form: True, 007.
+                source = text.lower() if len(text) < 6 else text
+                source = re.sub(r"^(-?)0+(?=[0-9])", r"\1", source) if text[:1] not in "[{" else text
+            try:
+                value = parse(source.encode())
+            except InvalidValue:
+                value = text
+            self.parsed[text] = text if type(value) is str else value
+        return self.parsed[text]
+
+    def fit_array(self, value: list[Any], shape: Shape) -> list[Any]:
+        first, rest = shape.get("prefixItems", ()), shape.get("items")
+        result = []
+        try:
+            for index, item in enumerate(value):
+                inner = first[index] if index < len(first) else rest
+                result.append(self.fit(item, inner) if isinstance(inner, Shape) else item)
+        except Mismatch as mismatch:
+            raise Mismatch(mismatch.problem, index, *mismatch.path) from None
+        return result
+
+    def fit_object(self, value: dict[str, Any], shape: Shape) -> dict[Any, Any]:
+        known, required = shape.get("properties", {}), shape.get("required", ())
+        rest = shape.get("additionalProperties", "properties" not in shape or None)
+        result = {}
+        for key in required:
+            if key not in value:
+                raise Mismatch("is required", key)
+        for key, item in value.items():
+            try:
+                if key in known:
+                    result[key] = self.fit(item, known[key])
+                elif rest is False:
+                    raise Mismatch("is not a known field")
+                elif rest is None:
+                    self.cost += _IGNORED
+                    if shape.open:
+                        result[key] = item
+                else:
+                    name = self.fit(key, shape["propertyNames"]) if "propertyNames" in shape else key
+                    result[name] = item if rest is True else self.fit(item, rest)
+            except Mismatch as mismatch:
+                # A field left blank in a prompt's form was not given.
+                if not (self.text and item == "" and key in known and key not in required):
+                    raise Mismatch(mismatch.problem, key, *mismatch.path) from None
+        return result
+
+    def choose(self, value: Any, members: list[Shape]) -> Any:
+        key, before = (id(value), id(members)), self.cost
+        if (outcome := self.chosen.get(key)) is None:
+            fits, failures = [], []
+            for member in [member for member in members if not _other_tag(value, member)] or members:
+                self.cost = 0
+                try:
+                    result = self.fit(value, member)
+                except Mismatch as mismatch:
+                    failures.append(mismatch.with_traceback(None))
+                else:
+                    fits.append((value, self.cost, result))
+                    if not self.cost:
+                        break
+            outcome = min(fits, key=operator.itemgetter(1)) if fits else (value, 0, _closest(failures))
+            if type(value) in (dict, list):
+                self.chosen[key] = outcome
+        self.cost = before + outcome[1]
+        if isinstance(outcome[2], Mismatch):
+            raise Mismatch(outcome[2].problem, *outcome[2].path)
+        return outcome[2]
+
+
+def _check(value: Any, shape: Shape) -> None:
+    kind = KINDS[type(value)]
+    for keyword, bound in shape.items():
+        if (rule := RULES.get(keyword)) and kind in rule[0] and not rule[1](value, bound):
+            shown = bound if keyword == "pattern" else msgspec.json.encode(bound).decode()
+            raise Mismatch("expected " + rule[2].format(shown))
+
+
+def _other_tag(value: Any, member: Shape) -> bool:
+    """Whether a field with one possible value says that the peer meant another member."""
+    if type(value) is dict:
+        for name, field in member.get("$ref", member).get("properties", {}).items():
+            only = [field["const"]] if "const" in field else field.get("enum", ())
+            if len(only) == 1 and type(only[0]) is str and value.get(name, only[0]) != only[0]:
+                return True
+    return False
+
+
+def _closest(failures: list[Mismatch]) -> Mismatch:
+    deepest = max(failures, key=lambda failure: len(failure.path))
+    problems = [failure.problem for failure in failures if failure.path == deepest.path]
+    telling = [problem for problem in problems if not problem.startswith("expected null")] or problems
+    return Mismatch("; or ".join(dict.fromkeys(telling))[:500], *deepest.path)

@@ -1,0 +1,60 @@
+"""A handler's result: its schema, and JSON that is sure to satisfy it."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from sansio_mcp.app.schema.conform import InvalidValue, conform, parse
+from sansio_mcp.app.schema.reader import Reader, encode, usable
+from sansio_mcp.app.schema.shape import publish
+from sansio_mcp.wire import json
+from sansio_mcp.wire.validation import Validator, jsonschema_validator
+
+_write = msgspec.json.Encoder().encode
+
+
+class Output:
+    """Raises TypeError for an annotation that has no JSON form, and ValueError for a bad schema."""
+
+    def __init__(
+        self, annotation: Any, *, schema: Mapping[str, Any] | None = None, validator: Validator = jsonschema_validator
+    ) -> None:
+        self._exact = self._fast = None
+        self._check: Callable[[Any], str | None] | None = None
+        if schema is not None:
+            self.schema = dict(schema)
+            self._check = validator(schema)
+            return
+        reader = Reader(output=True)
+        self._shape = reader.read(annotation)
+        self._write = json.encode if reader.untyped else _write
+        if annotation in (int, bool):
+            self._exact = annotation
+        if usable(self._shape.fast):
+            self._fast = self._shape.fast
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        return publish(self._shape, output=True)
+
+    def encode(self, value: Any) -> bytes:
+        """The declared fields of a value, as JSON. Raises InvalidValue."""
+        try:
+            if type(value) is self._exact:
+                return _write(value)
+            if self._fast is not None:
+                # Copying into Structs checks every field, and they encode faster than other classes.
+                return self._write(msgspec.convert(value, self._fast, from_attributes=True))
+        except (msgspec.ValidationError, TypeError, ValueError, RecursionError):
+            pass
+        try:
+            data = encode(value)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidValue(str(error)) from None
+        if self._check is None:
+            return json.encode(conform(parse(data), self._shape, lenient=False))
+        if (problem := self._check(parse(data))) is not None:
+            raise InvalidValue(problem)
+        return data

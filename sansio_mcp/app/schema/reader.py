@@ -1,0 +1,335 @@
+"""Reads annotations into shapes."""
+
+import copy
+import datetime
+import enum
+import operator
+import sys
+from collections import abc, deque
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from functools import partial, reduce
+from types import GenericAlias, NoneType, UnionType
+from typing import Annotated, Any, ForwardRef, Literal, LiteralString, TypeVar, Union, get_args, get_origin
+
+import msgspec
+
+from sansio_mcp.app.schema import hints
+from sansio_mcp.app.schema.conform import KINDS, RULES, Mismatch, conform, parse
+from sansio_mcp.app.schema.docstrings import read_docstring
+from sansio_mcp.app.schema.hints import EMPTY, Field
+from sansio_mcp.app.schema.metadata import Metadata, is_field_info, limit, pydantic_shape
+from sansio_mcp.app.schema.shape import Shape, adopt
+from sansio_mcp.wire import json
+
+_DECIMAL = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
+# Types that are strings in JSON, by name so that uuid need not be imported: the keywords, and what is expected.
+_TEXTS = {
+    "datetime.datetime": ({"format": "date-time"}, "a date and time such as 2026-01-31T09:30:00Z"),
+    "datetime.date": ({"format": "date"}, "a date such as 2026-01-31"),
+    "datetime.time": ({"format": "time"}, "a time such as 09:30:00Z"),
+    "datetime.timedelta": ({"format": "duration"}, "a duration in days or less, such as P1DT2H30M"),
+    "uuid.UUID": ({"format": "uuid"}, "a UUID"),
+    "builtins.bytes": ({"contentEncoding": "base64"}, "base64"),
+    "builtins.bytearray": ({"contentEncoding": "base64"}, "base64"),
+}
+_ARRAYS: dict[Any, Any] = {list: list, tuple: tuple, set: set, frozenset: frozenset, deque: deque}
+_ARRAYS |= dict.fromkeys((abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list)
+_ARRAYS |= {abc.Set: frozenset, abc.MutableSet: set}
+_IMMUTABLE = (NoneType, str, int, float, bytes, enum.Enum, Decimal, datetime.date, msgspec.UnsetType)
+_CHECKED = frozenset({*RULES, "type", "anyOf", "items", "properties", "required", "additionalProperties"})
+
+
+def usable(fast: Any) -> Callable[[Any], Any] | None:
+    """msgspec's decoder for a type, if it has one: it refuses many unions, and cannot see local names."""
+    try:
+        return None if fast is None else msgspec.json.Decoder(fast).decode
+    except (TypeError, ValueError, NameError):
+        return None
+
+
+class Reader:
+    """For input, shapes build the annotated types. For output they only check, and `fast` mirrors classes as Structs."""
+
+    def __init__(self, *, output: bool, owner: Any = None) -> None:
+        self.output = output
+        self.owner = owner  # Whose names a quoted annotation refers to.
+        self.untyped = False  # Whether any part may hold any value.
+        self.foreign = 0  # Counts what msgspec would overlook if it read a class itself.
+        self.named: list[tuple[Any, Shape]] = []
+
+    def read(self, annotation: Any, limits: dict[str, Any] | None = None) -> Shape:
+        origin, args = get_origin(annotation), get_args(annotation)
+        if origin is Annotated:
+            return self.annotated(annotation, limits or {})
+        if origin in (Union, UnionType):
+            members = [
+                self.read(arg, None if arg is NoneType else limits) for arg in args if arg is not msgspec.UnsetType
+            ]
+            return _union(members).but(**{"fast": None} if msgspec.UnsetType in args else {})
+        if getattr(origin, "_name", None) in ("Required", "NotRequired", "ReadOnly", "Final"):
+            return self.read(args[0], limits)
+        if hasattr(annotation, "__supertype__"):
+            return self.read(annotation.__supertype__, limits)
+        if isinstance(annotation, TypeVar):
+            return self.read(annotation.__bound__ or reduce(operator.or_, annotation.__constraints__ or [Any]), limits)
+        if type(alias := origin or annotation).__name__ == "TypeAliasType":
+            value = hints.substitute(alias.__value__, dict(zip(alias.__type_params__, args, strict=False)))
+            if limits:
+                return self.read(value, limits)
+            return self.define(annotation, alias, alias.__name__, lambda: self.read(value))
+        if isinstance(annotation, str | ForwardRef):
+            name, owner = getattr(annotation, "__forward_arg__", annotation), self.owner or object
+            return self.define((name, owner), owner, name, lambda: self.read(hints.resolve(name, owner)))
+        shape = self.plain(annotation, origin or annotation, args)
+        if limits:
+            shape = limit(shape, limits)
+        if self.output and annotation is float and shape.fast:
+            # Bounds make msgspec refuse NaN and infinity, which saves searching the output for them.
+            bounds = {"ge": -sys.float_info.max, "le": sys.float_info.max} | (limits or {})
+            unused = [loose for tight, loose in (("gt", "ge"), ("lt", "le")) if tight in bounds]
+            shape.fast = limit(shape.but(fast=float), {k: v for k, v in bounds.items() if k not in unused}).fast
+        return shape
+
+    def annotated(self, annotation: Any, limits: dict[str, Any]) -> Shape:
+        inner, *items = get_args(annotation)
+        metadata = Metadata(items)
+        self.foreign += metadata.foreign or "pattern" in metadata.limits
+        if metadata.pydantic:
+            # pydantic would overlook msgspec's limits, and warn of a default or an alias that is ours to apply.
+            own = [part for item in items for part in (item.metadata if is_field_info(item) else [item])]
+            shape = pydantic_shape(Annotated[(inner, *own)], output=self.output)
+            limits = limits | Metadata(item for item in items if isinstance(item, msgspec.Meta)).limits
+            shape = limit(shape, limits) if limits else shape
+        else:
+            shape = self.read(inner, metadata.limits | limits)
+        if not metadata.keywords:
+            return shape
+        shape = shape.but(adopt(parse(json.encode(metadata.keywords))))
+        return shape if _CHECKED.isdisjoint(metadata.keywords) else shape.but(fast=None)
+
+    def plain(self, annotation: Any, cls: Any, args: tuple[Any, ...]) -> Shape:
+        if cls is Any or cls is object or cls is EMPTY:
+            self.untyped = True
+            return Shape().but(fast=Any)
+        if cls is Literal:
+            return self.choices(args, annotation)
+        cls = NoneType if cls is None else str if cls is LiteralString else cls
+        if not isinstance(cls, type):
+            raise TypeError(f"{annotation!r} is not a type")
+        if cls in (str, int, float, bool, NoneType):
+            return Shape(type=KINDS[cls]).but(fast=cls, build=float if cls is float else None)
+        if text := _TEXTS.get(f"{cls.__module__}.{cls.__name__}"):
+            return Shape(type="string", **text[0]).but(fast=cls, build=partial(_from_text, cls, text[1]))
+        if cls is Decimal:
+            return Shape(type="string", format="decimal", pattern=_DECIMAL).but(build=cls)
+        if hasattr(cls, "__get_pydantic_core_schema__") or hasattr(cls, "__pydantic_core_schema__"):
+            return pydantic_shape(annotation, output=self.output)
+        if issubclass(cls, enum.Enum):
+            return self.choices(
+                list(cls), None if cls._missing_.__module__ != "enum" or issubclass(cls, enum.Flag) else cls
+            )
+        if cls.__module__.startswith("pathlib"):
+            return Shape(type="string").but(build=None if self.output else cls)
+        if cls is tuple and annotation is not tuple and args[1:] != (...,) and hasattr(annotation, "__args__"):
+            items = [self.read(arg) for arg in args]
+            return _row(items, len(items)).but(build=tuple, fast=_generic(tuple, items))
+        if cls in _ARRAYS:
+            return self.array(_ARRAYS[cls], self.read(args[0] if args else Any))
+        if cls in (dict, abc.Mapping, abc.MutableMapping):
+            return self.mapping(*(args or (str, Any)))
+        if hints.is_record(cls):
+            return self.define(annotation, cls, cls.__name__, lambda: self.record(annotation, cls))
+        raise TypeError(f"{cls.__name__} has no JSON form; use a plain type, a dataclass, a TypedDict or a model")
+
+    def define(self, key: Any, owner: Any, name: str, read: Callable[[], Shape]) -> Shape:
+        """A reference to a named type. One that contains itself has no `fast` yet, and so never gets one."""
+        target = next((shape for known, shape in self.named if known == key), None)
+        if target is None:
+            target = Shape().but(name=name)
+            self.named.append((key, target))
+            outer, self.owner, foreign = self.owner, owner, self.foreign
+            shape = read()
+            self.owner = outer
+            target.update(shape)
+            target.build = shape.build
+            target.fast = shape.fast if self.output or self.foreign == foreign else None
+        return Shape({"$ref": target}).but(fast=target.fast)
+
+    def choices(self, options: Iterable[Any], fast: Any) -> Shape:
+        groups: dict[str, dict[Any, Any]] = {}
+        for option in options:
+            value = json.decode(json.encode(option))
+            if isinstance(value, list | dict):
+                raise TypeError(f"the choice {option!r} is not a string, number, boolean or None")
+            groups.setdefault(KINDS[type(value)], {})[value] = option
+        if not groups:
+            raise TypeError("it has no choices")
+        members = [
+            Shape(type=kind) if kind == "null" else Shape(type=kind, enum=list(group)) for kind, group in groups.items()
+        ]
+        members = [m.but(build=g.__getitem__) for m, g in zip(members, groups.values(), strict=True)]
+        return _union(members).but(fast=fast)
+
+    def array(self, cls: Any, item: Shape) -> Shape:
+        shape = Shape(type="array", items=item)
+        if cls in (set, frozenset):  # msgspec would accept repeated items.
+            return shape.but({"uniqueItems": True}, build=None if self.output else partial(_unique, cls))
+        if cls is deque:
+            return shape.but(build=None if self.output else cls)
+        return shape.but(
+            build=cls, fast=item.fast and GenericAlias(cls, (item.fast, ...) if cls is tuple else item.fast)
+        )
+
+    def mapping(self, keys: Any, values: Any) -> Shape:
+        key, value = self.read(str if keys is Any else keys), self.read(values)
+        shape = Shape(type="object", additionalProperties=value or True).but(fast=_generic(dict, [key, value]))
+        kind = key.get("$ref", key).get("type")
+        if kind == "integer":
+            rule = {"enum": list(map(str, key["enum"]))} if "enum" in key else {"pattern": "^(0|-?[1-9][0-9]*)$"}
+            shape["propertyNames"] = Shape(type="string", **rule).but(build=lambda text: conform(int(text), key))
+        elif kind != "string":
+            raise TypeError("the keys of a dict must be strings or integers")
+        elif len(key) > 1 or key.build or "$ref" in key:
+            shape["propertyNames"] = key
+        return shape
+
+    def record(self, annotation: Any, cls: Any) -> Shape:
+        # A dataclass with no docstring is given its signature as one.
+        doc = vars(cls).get("__doc__") or ""
+        description, notes = read_docstring("" if doc.startswith(cls.__name__ + "(") else doc)
+        fields = list(hints.fields(annotation, output=self.output))
+        for field in fields:
+            field.description = notes.get(field.name)
+        config = getattr(cls, "__struct_config__", None)
+        tag = config.tag_field if config and config.tag is not None else None
+        tagged = [Field("", tag, Literal[config.tag])] if config and tag else []
+        shape = self.fields(tagged + fields, lambda name: f"{cls.__name__}.{name}")
+        properties = shape["properties"]
+        positional = issubclass(cls, tuple) or (config and config.array_like)
+        if positional:
+            shape = _row(list(properties.values()), len(shape.get("required", ())))
+        elif config and config.forbid_unknown_fields:
+            shape["additionalProperties"] = False
+        if description:
+            shape["description"] = description
+
+        def build(values: Any) -> Any:
+            return cls(**keywords(fields, dict(zip(properties, values, strict=False)) if positional else values))
+
+        shape.build = None if self.output else build
+        if tag or positional or not fields or any(each.fast is None for each in properties.values()):
+            return shape
+        if not self.output:
+            return shape.but(fast=annotation if hints.builds_plainly(cls) else None)
+        if (config and config.omit_defaults) or not all(field.name.isidentifier() for field in fields):
+            return shape
+        # Every field is required, or any object at all would pass for one whose fields have defaults.
+        members = [(field.name, properties[field.key].fast) for field in fields]
+        rename = {field.name: field.key for field in fields}
+        if hints.is_typed_dict(cls) and any(field.optional for field in fields):
+            return shape
+        return shape.but(fast=msgspec.defstruct(cls.__name__, members, rename=rename, gc=False))
+
+    def fields(self, fields: list[Field], label: Callable[[str], str], *, parameters: bool = False) -> Shape:
+        properties = {}
+        for field in fields:
+            try:
+                shape = self.field(field, parameters)
+                if field.key in properties:
+                    raise TypeError(f"the name {field.key!r} is used twice")
+            except (TypeError, ValueError) as error:
+                raise TypeError(f"{label(field.name)}: {error}") from None
+            properties[field.key] = shape
+        required = [field.key for field in fields if not field.optional]
+        return Shape(type="object", properties=properties, **{"required": required} if required else {})
+
+    def field(self, field: Field, parameter: bool) -> Shape:
+        annotation = Any if field.annotation is EMPTY else field.annotation
+        if is_field_info(field.default):
+            annotation, field.default, field.optional = Annotated[annotation, field.default], EMPTY, False
+        for info in filter(is_field_info, getattr(annotation, "__metadata__", ())):
+            self.foreign += 1
+            field.key = field.key if self.output else info.alias or field.key
+            if not info.is_required() and not field.optional:
+                field.optional, field.factory = True, partial(info.get_default, call_default_factory=True)
+                field.default = EMPTY if info.default_factory else info.default
+        shape = self.read(annotation)
+        if field.default is None and shape and not _allows_null(shape):
+            shape = _union([shape, self.read(None)])
+        if field.description and "description" not in shape:
+            shape = shape.but({"description": field.description})
+        if field.default is EMPTY or field.default is msgspec.UNSET:
+            return shape
+        if parameter and not isinstance(field.default, _IMMUTABLE):
+            field.factory = partial(copy.deepcopy, field.default)
+        try:
+            return shape.but({"default": json.decode(encode(field.default))})
+        except (TypeError, ValueError) as error:
+            if parameter:
+                raise TypeError(f"its default cannot be sent: {error}") from None
+            return shape
+
+
+def keywords(fields: list[Field], values: dict[str, Any]) -> dict[str, Any]:
+    """Keyword arguments from the properties of an object."""
+    return {
+        field.name: values[field.key] if field.key in values else field.factory and field.factory()
+        for field in fields
+        if field.key in values or field.factory
+    }
+
+
+def encode(value: Any) -> bytes:
+    """As `json.encode`, and also the few types that only an annotation can make acceptable."""
+    try:
+        return json.encode(value)
+    except TypeError:
+        return json.encode(msgspec.to_builtins(value, enc_hook=_reduce))
+
+
+def _reduce(value: Any) -> Any:
+    if isinstance(value, abc.Mapping):
+        return dict(value)
+    if isinstance(value, deque | range | abc.MappingView):
+        return list(value)
+    if hasattr(value, "__get_pydantic_core_schema__"):
+        return sys.modules["pydantic"].TypeAdapter(type(value)).dump_python(value, mode="json", by_alias=True)
+    return json.decode(json.encode(value))
+
+
+def _allows_null(shape: Shape) -> bool:
+    return shape.get("type") == "null" or any(map(_allows_null, shape.get("anyOf", ())))
+
+
+def _union(members: list[Shape]) -> Shape:
+    if len(members) == 1:
+        return members[0]
+    fasts = [member.fast for member in members]
+    flat = [part for m in members for part in (m["anyOf"] if m.keys() == {"anyOf"} and not m.build else [m])]
+    return Shape(anyOf=flat).but(fast=None if None in fasts else Union[tuple(fasts)])  # noqa: UP007
+
+
+def _generic(cls: type, parts: list[Shape]) -> Any:
+    fasts = tuple(part.fast for part in parts)
+    return None if None in fasts else GenericAlias(cls, fasts)
+
+
+def _row(items: list[Shape], required: int) -> Shape:
+    shape = Shape(type="array", minItems=required, maxItems=len(items))
+    # Some model providers refuse an array with no `items`.
+    return shape.but({"prefixItems": items, "items": Shape()} if items else {})
+
+
+def _from_text(cls: Any, expected: str, text: str) -> Any:
+    try:
+        return msgspec.convert(text, cls)
+    except msgspec.ValidationError:
+        raise Mismatch(f"expected {expected}") from None
+
+
+def _unique(cls: Any, items: list[Any]) -> Any:
+    try:
+        return cls(items)
+    except TypeError:
+        raise Mismatch("expected items that can be members of a set") from None

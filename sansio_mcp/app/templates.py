@@ -1,0 +1,242 @@
+"""Matching URIs against RFC 6570 templates, in linear time."""
+
+import re
+from typing import Generic, NamedTuple, TypeVar
+from urllib.parse import unquote
+
+T = TypeVar("T")
+Values = dict[str, str | list[str]]
+
+_SEGMENTS = re.compile(r"[/?#]")
+
+
+class _Variable(NamedTuple):
+    name: str
+    stops: str  # The characters that it cannot hold. One that can hold "/" spans segments.
+    separator: str = ""  # Between the items of an exploded variable.
+    rooted: bool = False  # Whether the template leaves a path's first "/" to it.
+
+
+class _Run:
+    """Literals with a variable between each two."""
+
+    def __init__(self) -> None:
+        self.literals = [""]
+        self.variables: list[_Variable] = []
+        self.wide: int | None = None
+
+    def add(self, variable: _Variable) -> None:
+        if self.variables and not self.literals[-1] and variable.separator != "/":
+            raise ValueError(f"nothing separates {self.variables[-1].name!r} from {variable.name!r}")
+        if "/" not in variable.stops:
+            if self.wide is not None:
+                raise ValueError(f"{self.variables[self.wide].name!r} and {variable.name!r} can both span segments")
+            self.wide = len(self.variables)
+        self.variables.append(variable)
+        self.literals.append("")
+
+    def split(self, text: str) -> list[tuple[_Variable, str]] | None:
+        """Works inwards from both ends and leaves the rest to one variable, so it never goes back."""
+        literals, count, pivot = self.literals, len(self.variables), self.wide or 0
+        if not count:
+            return [] if text == literals[0] else None
+        start, end = len(literals[0]), len(text) - len(literals[-1])
+        if start > end or not text.startswith(literals[0]) or not text.endswith(literals[-1]):
+            return None
+        values = [""] * count
+        for index in range(count - 1, pivot, -1):
+            if (at := text.rfind(literals[index], start, max(end - 1, 0))) < 0:
+                return None
+            values[index], end = text[at + len(literals[index]) : end], at
+        for index in range(pivot):
+            # Only {/x*} follows a variable directly: it starts at the next slash, or is empty.
+            if (at := text.find(literals[index + 1] or "/", start + 1, end)) < 0 and literals[index + 1]:
+                return None
+            at = end if at < 0 else at
+            values[index], start = text[start:at], at + len(literals[index + 1])
+        values[pivot] = text[start:end]
+        for variable, value in zip(self.variables, values, strict=True):
+            fits = value[:1] in ("", "/") if variable.separator == "/" else bool(value)
+            if not fits or any(stop in value for stop in variable.stops):
+                return None
+        return list(zip(self.variables, values, strict=True))
+
+
+class UriTemplate:
+    """Raises ValueError for a template that is malformed or could match one URI in several ways."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._path = _Run()
+        self._fixed: dict[str, _Run] = {}  # The query's literal keys, as in ?q={q}.
+        self._query: dict[str, _Variable] = {}
+        self._fragment: _Run | None = None
+        try:
+            self._parse()
+        except ValueError as error:
+            raise ValueError(f"Bad URI template {text!r}: {error}.") from None
+        self.optional = frozenset(self._query)
+
+    def _parse(self) -> None:
+        names: list[str] = []
+        run: _Run | None = self._path
+        for token in re.findall(r"(?s)\{[^{}]*\}|[?&][^{}=&#?]*=?|[^{}?&#]+|.", self.text):
+            in_query = run is not self._path and self._fragment is None
+            if token in ("{", "}"):
+                raise ValueError(f"a {token!r} has no partner")
+            if token == "#" and self._fragment is None:
+                run = self._fragment = _Run()
+            elif (token[0] == "?" and run is self._path) or (token[0] == "&" and in_query):
+                run = self._fixed[token[1:].removesuffix("=")] = _Run()
+            elif token[0] != "{":
+                if run is None:
+                    raise ValueError(f"{token!r} follows the query")
+                run.literals[-1] += token
+            else:
+                run = self._expression(token, run, names)
+        self.variables = tuple(names)
+
+    def _expression(self, token: str, run: _Run | None, names: list[str]) -> _Run | None:
+        sign = token[1] if token[1] in "+#/.?&" else ""
+        for position, item in enumerate(token[1 + len(sign) : -1].split(",")):
+            name, exploded = item.removesuffix("*"), item.endswith("*")
+            if not re.fullmatch(r"\w+(\.\w+)*", name, re.ASCII):
+                raise ValueError(
+                    f"{token} is not supported; use {{x}}, {{+x}}, {{#x}}, {{/x}}, {{.x}}, {{?x}} or {{&x}}"
+                )
+            if name in names:
+                raise ValueError(f"{name!r} appears twice")
+            names.append(name)
+            if sign in ("?", "&"):
+                if self._fragment is not None or (sign == "&" and run is self._path):
+                    raise ValueError(f"{token} is outside the query")
+                self._query[name], run = _Variable(name, "", "&" if exploded else ""), None
+                continue
+            if sign == "#" and self._fragment is None:
+                run = self._fragment = _Run()
+            if run is None:
+                raise ValueError(f"{token} follows the query")
+            if sign == "/" and exploded:
+                if run.variables and not run.literals[-1] and run.wide is not None:
+                    raise ValueError(f"nothing separates {run.variables[-1].name!r} from {name!r}")
+                run.add(_Variable(name, "?#", "/"))
+                continue
+            run.literals[-1] += sign if sign in ("/", ".") else "," if position else ""
+            before = run.literals[-1]
+            rooted = sign == "+" and (before[-1:].isalnum() or before == "file://")
+            wide = sign in ("+", "#") or (run is not self._path and not run.variables)
+            run.add(_Variable(name, "" if wide else "/?#", ("." if sign == "." else ",") * exploded, rooted))
+        return run
+
+    def match(self, uri: str) -> Values | None:
+        """The decoded variables, or None. Raises ValueError for a value that could escape from a directory."""
+        fragment = query = ""
+        if self._fragment is not None:
+            uri, _, fragment = uri.partition("#")
+        if self._fixed or self._query:
+            if "#" in uri:
+                return None
+            uri, _, query = uri.partition("?")
+        if (path := self._path.split(uri)) is None:
+            return None
+        given: dict[str, list[str]] = {}
+        for pair in query.split("&") if query else ():
+            key, _, value = pair.partition("=")
+            if key in self._query or key in self._fixed:
+                given.setdefault(key, []).append(value)
+        runs = [(self._fragment, [fragment])] if self._fragment is not None else []
+        others: list[tuple[_Variable, str]] = []
+        for run, texts in runs + [(run, given.get(key, [])) for key, run in self._fixed.items()]:
+            if len(texts) != 1 or (found := run.split(texts[0])) is None:
+                return None
+            others += found
+        for name, variable in self._query.items():
+            if len(given.get(name, ())) > 1 and not variable.separator:
+                raise ValueError(f"{name}: is given more than once")
+            if name in given:
+                others.append((variable, "&".join(given[name])))
+        values = {variable.name: _decode(variable, text) for variable, text in path + others}
+        for variable, text in path:
+            _refuse_escapes(variable, text, values[variable.name])
+        return values
+
+    def __repr__(self) -> str:
+        return f"UriTemplate({self.text!r})"
+
+
+def _decode(variable: _Variable, text: str) -> str | list[str]:
+    try:
+        if not variable.separator:
+            return unquote(text, errors="strict")
+        items = text.split(variable.separator)
+        return [unquote(item, errors="strict") for item in (items[1:] if variable.separator == "/" else items)]
+    except UnicodeDecodeError:
+        raise ValueError(f"{variable.name}: is not UTF-8") from None
+
+
+def _refuse_escapes(variable: _Variable, text: str, value: str | list[str]) -> None:
+    if "%2f" in text or "%2F" in text:
+        raise ValueError(f"{variable.name}: must not hold an encoded '/'")
+    for item in [value] if isinstance(value, str) else value:
+        if "\0" in item:
+            raise ValueError(f"{variable.name}: must not hold NUL")
+        # Windows also splits at backslashes, and drops the spaces that end a name.
+        if ".." in item and any(part.rstrip(" ") == ".." for part in item.replace("\\", "/").split("/")):
+            raise ValueError(f"{variable.name}: must not hold a '..' segment")
+        if re.match(r"[/\\]|[A-Za-z]:", item.removeprefix("/") if variable.rooted else item):
+            raise ValueError(f"{variable.name}: must not be an absolute path or start with a drive letter")
+    if variable.separator == "/" and text.startswith("//"):
+        raise ValueError(f"{variable.name}: must not be an absolute path")
+
+
+class _Entry(NamedTuple):
+    rank: tuple[int, bool, int, int]
+    template: UriTemplate
+
+
+class TemplateIndex(Generic[T]):
+    """Finds the template with the most literal text; then one that spans no segments; then the earliest."""
+
+    def __init__(self) -> None:
+        # By the text before the first variable, then by one whole segment that any matching URI must have.
+        self._groups: dict[str, dict[str, list[_Entry]]] = {}
+        self._lengths: frozenset[int] = frozenset()
+        self._values: dict[str, tuple[T, str, str]] = {}
+        self._added = 0
+
+    def add(self, template: UriTemplate, value: T) -> None:
+        """Replaces any template with the same text."""
+        self.remove(template.text)
+        path = template._path
+        prefix = path.literals[0]
+        group = self._groups.setdefault(prefix, {})
+        segments = [part for part in _SEGMENTS.split("{".join(path.literals)[len(prefix) :]) if "{" not in part]
+        segment = min([*segments, ""], key=lambda part: len(group.get(part, ())))
+        self._added += 1
+        literal = sum(map(len, path.literals)) + len(template._fixed) + (template._fragment is not None)
+        literal += sum(len(text) for run in template._fixed.values() for text in run.literals)
+        rank = (-literal, path.wide is not None, len(template.variables), self._added)
+        self._values[template.text] = value, prefix, segment
+        group[segment] = [*group.get(segment, ()), _Entry(rank, template)]
+        self._lengths |= {len(prefix)}
+
+    def remove(self, text: str) -> None:
+        if text not in self._values:
+            return
+        _, prefix, segment = self._values.pop(text)
+        group = self._groups[prefix]
+        group[segment] = [entry for entry in group[segment] if entry.template.text != text]
+        if not group[segment]:
+            del group[segment]
+        if not group:
+            del self._groups[prefix]
+
+    def match(self, uri: str) -> tuple[T, Values] | None:
+        """Raises ValueError if the best template refuses a value; a looser one is not tried instead."""
+        segments = {"", *_SEGMENTS.split(uri)}
+        groups = [self._groups.get(uri[:length], {}) for length in self._lengths if length <= len(uri)]
+        entries = [entry for group in groups for segment in group.keys() & segments for entry in group[segment]]
+        for _, template in sorted(entries):
+            if (values := template.match(uri)) is not None and (found := self._values.get(template.text)):
+                return found[0], values
+        return None
