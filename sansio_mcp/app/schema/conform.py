@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from sansio_mcp.app.schema.shape import Shape
-from sansio_mcp.wire.json import canonical, replace_lone_surrogates
+from sansio_mcp.wire.json import replace_lone_surrogates
 from sansio_mcp.wire.validation import locate
 
 
@@ -74,6 +74,13 @@ def _among(value: Any, choices: list[Any]) -> bool:
     return any(value == choice and (type(value) is bool) == (type(choice) is bool) for choice in choices)
 
 
+def _frozen(value: Any) -> Any:
+    """Hashable, and equal when JSON Schema says so: 1 is 1.0 but not true."""
+    if type(value) is dict:
+        return frozenset((key, _frozen(item)) for key, item in value.items())
+    return tuple(map(_frozen, value)) if type(value) is list else (type(value) is bool, value)
+
+
 def _matches(value: str, pattern: str) -> bool:
     # Only pydantic can bring a pattern that Python cannot compile, and it applies that itself.
     return (compiled := python_pattern(pattern)) is None or compiled.search(value) is not None
@@ -101,7 +108,7 @@ RULES: dict[str, tuple[tuple[str, ...], Callable[[Any, Any], bool], str]] = {
     "maxLength": (("string",), lambda value, n: len(value) <= n, "at most {} characters"),
     "minItems": (("array",), lambda value, n: len(value) >= n, "at least {} items"),
     "maxItems": (("array",), lambda value, n: len(value) <= n, "at most {} items"),
-    "uniqueItems": (("array",), lambda v, on: not on or len(set(map(canonical, v))) == len(v), "no repeated items"),
+    "uniqueItems": (("array",), lambda v, on: not on or len(set(map(_frozen, v))) == len(v), "no repeated items"),
     "minProperties": (("object",), lambda value, n: len(value) >= n, "at least {} entries"),
     "maxProperties": (("object",), lambda value, n: len(value) <= n, "at most {} entries"),
 }

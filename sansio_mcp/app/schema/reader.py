@@ -49,7 +49,7 @@ def usable(fast: Any) -> Callable[[Any], Any] | None:
 
 
 class Reader:
-    """For input, shapes build the annotated types. For output they only check, and `fast` mirrors classes as Structs."""
+    """For input, shapes build the annotated types. For output they check, and `fast` mirrors classes as Structs."""
 
     def __init__(self, *, output: bool, owner: Any = None) -> None:
         self.output = output
@@ -66,7 +66,7 @@ class Reader:
             members = [
                 self.read(arg, None if arg is NoneType else limits) for arg in args if arg is not msgspec.UnsetType
             ]
-            return _union(members).but(**{"fast": None} if msgspec.UnsetType in args else {})
+            return _union(members).but(fast=None) if msgspec.UnsetType in args else _union(members)
         if getattr(origin, "_name", None) in ("Required", "NotRequired", "ReadOnly", "Final"):
             return self.read(args[0], limits)
         if hasattr(annotation, "__supertype__"):
@@ -79,7 +79,7 @@ class Reader:
                 return self.read(value, limits)
             return self.define(annotation, alias, alias.__name__, lambda: self.read(value))
         if isinstance(annotation, str | ForwardRef):
-            name, owner = getattr(annotation, "__forward_arg__", annotation), self.owner or object
+            name, owner = str(getattr(annotation, "__forward_arg__", annotation)), self.owner or object
             return self.define((name, owner), owner, name, lambda: self.read(hints.resolve(name, owner)))
         shape = self.plain(annotation, origin or annotation, args)
         if limits:
@@ -291,7 +291,7 @@ def encode(value: Any) -> bytes:
 def _reduce(value: Any) -> Any:
     if isinstance(value, abc.Mapping):
         return dict(value)
-    if isinstance(value, deque | range | abc.MappingView):
+    if isinstance(value, deque | range | abc.KeysView | abc.ValuesView):
         return list(value)
     if hasattr(value, "__get_pydantic_core_schema__"):
         return sys.modules["pydantic"].TypeAdapter(type(value)).dump_python(value, mode="json", by_alias=True)
