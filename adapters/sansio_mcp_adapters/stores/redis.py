@@ -1,4 +1,4 @@
-"""The store of many machines: Valkey, or Redis 6.2 and later."""
+"""The store of many machines: Valkey, or Redis 7 and later."""
 
 import math
 import os
