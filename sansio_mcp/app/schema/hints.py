@@ -31,7 +31,9 @@ def resolve(annotation: Any, owner: Any) -> Any:
     if type(annotation) is type:
         return annotation
     module = getattr(owner, "__globals__", None) or getattr(sys.modules.get(owner.__module__), "__dict__", {})
-    holder = SimpleNamespace(__annotations__={"it": annotation})
+    contents = {"__annotations__": {"it": annotation}}
+    # Only a class may have Final in a postponed annotation.
+    holder = type("Holder", (), contents) if isinstance(owner, type) else SimpleNamespace(**contents)
     try:
         return typing.get_type_hints(holder, module, _local_names(owner, module), include_extras=True)["it"]
     except (NameError, AttributeError, SyntaxError) as error:
@@ -47,6 +49,14 @@ def _local_names(owner: Any, module: dict[str, Any]) -> dict[str, Any]:
         if frame.f_globals is module and path.startswith(frame.f_code.co_qualname + "."):
             names = dict(frame.f_locals) | names
         frame = frame.f_back
+    if inspect.isfunction(owner) and owner.__closure__:
+        try:
+            names |= {
+                name: cell.cell_contents
+                for name, cell in zip(owner.__code__.co_freevars, owner.__closure__, strict=True)
+            }
+        except ValueError:  # One is not assigned yet, so the function around is still running.
+            pass
     home = owner if isinstance(owner, type) else module.get(path.partition(".")[0])
     if isinstance(home, type):
         names |= {name: value for name, value in vars(home).items() if isinstance(value, type)} | {home.__name__: home}

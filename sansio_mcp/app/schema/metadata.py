@@ -2,15 +2,13 @@
 
 import operator
 import re
-import sys
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 import msgspec
 
 from sansio_mcp.app.schema.conform import Mismatch, python_pattern
-from sansio_mcp.app.schema.shape import Shape, adopt
-from sansio_mcp.wire import json
+from sansio_mcp.app.schema.shape import Shape
 
 _NUMBER = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 _NUMBER |= {"multiple_of": "multipleOf"}
@@ -97,8 +95,8 @@ def limit(shape: Shape, limits: dict[str, Any]) -> Shape:
     if tests:
         inner = shape if "$ref" not in shape else Shape(anyOf=[shape])
         return inner.but(build=_tested(inner.build, tests), fast=None)
-    # msgspec finds that 0.3 is no multiple of 0.1, and that 1.0 is; both are left to exact arithmetic.
-    if shape.fast is not None and (kind != "number" or "multiple_of" not in limits):
+    # msgspec has no limits for a fixed tuple, and its multiples of a float are inexact.
+    if shape.fast is not None and "prefixItems" not in shape and (kind != "number" or "multiple_of" not in limits):
         try:
             return shape.but(fast=Annotated[shape.fast, msgspec.Meta(**limits)])
         except (TypeError, ValueError):
@@ -119,26 +117,3 @@ def _tested(build: Callable[[Any], Any] | None, tests: dict[str, Any]) -> Callab
         return value
 
     return tested
-
-
-def pydantic_shape(annotation: Any, *, output: bool) -> Shape:
-    """pydantic describes and builds its own types. Whoever wrote the annotation has imported it."""
-    pydantic = sys.modules["pydantic"]
-    try:
-        adapter = pydantic.TypeAdapter(annotation)
-        shape = adopt(adapter.json_schema(mode="serialization" if output else "validation"), open=not output)
-    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
-        raise TypeError(error.message) from None
-
-    def build(value: Any) -> Any:
-        try:
-            return adapter.validate_json(json.encode(value))
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            raise Mismatch(first["msg"], *first["loc"]) from None
-
-    if output:
-        return shape
-    if "$ref" in shape:  # The target is shared with the nested levels, which must stay JSON.
-        shape = shape["$ref"].but({key: value for key, value in shape.items() if key != "$ref"})
-    return shape.but(build=build)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from sansio_mcp.app.schema.conform import InvalidValue, conform, parse
+from sansio_mcp.app.schema.models import refuse_hidden_nan
 from sansio_mcp.app.schema.reader import Reader, encode, usable
 from sansio_mcp.app.schema.shape import publish
 from sansio_mcp.wire import json
@@ -23,12 +24,14 @@ class Output:
     ) -> None:
         self._exact = self._fast = None
         self._check: Callable[[Any], str | None] | None = None
+        self._models = False
         if schema is not None:
             self.schema = dict(schema)
             self._check = validator(schema)
             return
         reader = Reader(output=True)
         self._shape = reader.read(annotation)
+        self._models = reader.models
         self._write = json.encode if reader.untyped else _write
         if annotation in (int, bool):
             self._exact = annotation
@@ -51,8 +54,12 @@ class Output:
             pass
         try:
             data = encode(value)
+            if self._models and b"null" in data:
+                refuse_hidden_nan(value)
         except (TypeError, ValueError, RecursionError) as error:
-            raise InvalidValue(str(error)) from None
+            # Any other text comes from the value's own code, and is not for the peer.
+            ours = str(error).endswith("cannot be sent as JSON")
+            raise InvalidValue(str(error) if ours else "the value cannot be sent as JSON") from error
         if self._check is None:
             return json.encode(conform(parse(data), self._shape, lenient=False))
         if (problem := self._check(parse(data))) is not None:

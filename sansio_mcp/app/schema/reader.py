@@ -18,7 +18,8 @@ from sansio_mcp.app.schema import hints
 from sansio_mcp.app.schema.conform import KINDS, RULES, Mismatch, conform, parse
 from sansio_mcp.app.schema.docstrings import read_docstring
 from sansio_mcp.app.schema.hints import EMPTY, Field
-from sansio_mcp.app.schema.metadata import Metadata, is_field_info, limit, pydantic_shape
+from sansio_mcp.app.schema.metadata import Metadata, is_field_info, limit
+from sansio_mcp.app.schema.models import FINITE, pydantic_mirror, pydantic_shape
 from sansio_mcp.app.schema.shape import Shape, adopt
 from sansio_mcp.wire import json
 
@@ -44,7 +45,7 @@ def usable(fast: Any) -> Callable[[Any], Any] | None:
     """msgspec's decoder for a type, if it has one: it refuses many unions, and cannot see local names."""
     try:
         return None if fast is None else msgspec.json.Decoder(fast).decode
-    except (TypeError, ValueError, NameError):
+    except (TypeError, ValueError, NameError, NotImplementedError):
         return None
 
 
@@ -55,6 +56,7 @@ class Reader:
         self.output = output
         self.owner = owner  # Whose names a quoted annotation refers to.
         self.untyped = False  # Whether any part may hold any value.
+        self.models = False  # Whether any part is a pydantic model.
         self.foreign = 0  # Counts what msgspec would overlook if it read a class itself.
         self.named: list[tuple[Any, Shape]] = []
 
@@ -80,13 +82,15 @@ class Reader:
             return self.define(annotation, alias, alias.__name__, lambda: self.read(value))
         if isinstance(annotation, str | ForwardRef):
             name, owner = str(getattr(annotation, "__forward_arg__", annotation)), self.owner or object
+            if limits:
+                return self.read(hints.resolve(name, owner), limits)
             return self.define((name, owner), owner, name, lambda: self.read(hints.resolve(name, owner)))
         shape = self.plain(annotation, origin or annotation, args)
         if limits:
             shape = limit(shape, limits)
         if self.output and annotation is float and shape.fast:
             # Bounds make msgspec refuse NaN and infinity, which saves searching the output for them.
-            bounds = {"ge": -sys.float_info.max, "le": sys.float_info.max} | (limits or {})
+            bounds = FINITE | (limits or {})
             unused = [loose for tight, loose in (("gt", "ge"), ("lt", "le")) if tight in bounds]
             shape.fast = limit(shape.but(fast=float), {k: v for k, v in bounds.items() if k not in unused}).fast
         return shape
@@ -95,6 +99,8 @@ class Reader:
         inner, *items = get_args(annotation)
         metadata = Metadata(items)
         self.foreign += metadata.foreign or "pattern" in metadata.limits
+        if self.output:
+            metadata.limits.pop("func", None)  # A predicate expects the Python value, and by now there is only JSON.
         if metadata.pydantic:
             # pydantic would overlook msgspec's limits, and warn of a default or an alias that is ours to apply.
             own = [part for item in items for part in (item.metadata if is_field_info(item) else [item])]
@@ -124,7 +130,11 @@ class Reader:
         if cls is Decimal:
             return Shape(type="string", format="decimal", pattern=_DECIMAL).but(build=cls)
         if hasattr(cls, "__get_pydantic_core_schema__") or hasattr(cls, "__pydantic_core_schema__"):
-            return pydantic_shape(annotation, output=self.output)
+            self.models = True
+            shape = pydantic_shape(annotation, output=self.output)
+            return (
+                shape.but(fast=pydantic_mirror(getattr(cls, "__pydantic_core_schema__", {}))) if self.output else shape
+            )
         if issubclass(cls, enum.Enum):
             return self.choices(
                 list(cls), None if cls._missing_.__module__ != "enum" or issubclass(cls, enum.Flag) else cls
@@ -152,7 +162,7 @@ class Reader:
             shape = read()
             self.owner = outer
             target.update(shape)
-            target.build = shape.build
+            target.build, target.open = shape.build, shape.open
             target.fast = shape.fast if self.output or self.foreign == foreign else None
         return Shape({"$ref": target}).but(fast=target.fast)
 
@@ -307,7 +317,10 @@ def _union(members: list[Shape]) -> Shape:
         return members[0]
     fasts = [member.fast for member in members]
     flat = [part for m in members for part in (m["anyOf"] if m.keys() == {"anyOf"} and not m.build else [m])]
-    return Shape(anyOf=flat).but(fast=None if None in fasts else Union[tuple(fasts)])  # noqa: UP007
+    # msgspec mixes up the constraints of a union's members, and with a tuple among them it corrupts memory (0.23).
+    others = [fast for fast in fasts if fast is not NoneType]
+    simple = len(others) == 1 or all(isinstance(fast, type) or get_origin(fast) in (list, dict) for fast in others)
+    return Shape(anyOf=flat).but(fast=Union[tuple(fasts)] if simple and None not in fasts else None)  # noqa: UP007
 
 
 def _generic(cls: type, parts: list[Shape]) -> Any:

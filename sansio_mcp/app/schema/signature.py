@@ -78,7 +78,10 @@ class Signature:
             if schema.get("type") != "object":
                 raise ValueError(f'The input schema of {title} must have "type": "object" at its root.')
             self.schema = dict(schema)
-            self._check = validator(schema)
+            try:
+                self._check = validator(schema)
+            except ValueError as error:
+                raise ValueError(f"The input schema of {title}: {error}") from None
             # Also `self` and other parameters that are already bound, which would be given twice.
             self._hidden |= (
                 inspect.signature(getattr(inner, "__func__", inner)).parameters.keys() - signature.parameters.keys()

@@ -1,0 +1,118 @@
+"""Random types and values, judged by an independent validator against the published schema."""
+
+import dataclasses
+import enum
+import json
+import random
+from typing import Annotated, Any, Literal, TypedDict
+
+import annotated_types
+import attrs
+import jsonschema_rs
+import msgspec
+import pydantic
+import pytest
+from msgspec import Meta
+
+from sansio_mcp.app.schema import InvalidValue, Output, Signature
+
+LEAVES = [
+    *(
+        int,
+        float,
+        str,
+        bool,
+        Any,
+        Literal["a", "b"],
+        Literal[1, "a"],
+        Literal[True],
+        enum.Enum("Level", {"A": 1, "B": 2}),
+    ),
+    Annotated[int, Meta(gt=0, multiple_of=2)],
+    Annotated[float, annotated_types.Interval(ge=0, lt=2)],
+    Annotated[str, Meta(pattern=r"^\w$")],
+    Annotated[str, pydantic.Field(min_length=1, max_length=2)],
+]
+SCALARS = [None, True, False, 0, 1, 2, -2, 2**70, 2**70 + 1, 1.0, 2.0, 2.5, "", "a", "b", "é", "a\n", "abc"]
+
+
+def some_type(rng, depth):
+    if not depth or rng.random() < 0.15:
+        return rng.choice(LEAVES)
+    a, b = some_type(rng, depth - 1), some_type(rng, depth - 1)
+    makers = [
+        lambda: list[a],
+        lambda: Annotated[list[a], annotated_types.MinLen(1)],
+        lambda: frozenset[rng.choice([int, str])],
+        lambda: tuple[a, b],
+        lambda: dict[str, a],
+        lambda: a | b,
+        lambda: a | None,
+        lambda: TypedDict("Typed", {"a": a, "b": b}, total=rng.random() < 0.5),
+        lambda: dataclasses.make_dataclass("Data", [("a", a), ("b", b, None)]),
+        lambda: attrs.make_class("Attrs", {"a": attrs.field(type=a)}),
+        lambda: msgspec.defstruct("Struct", [("a", a), ("c", b)], forbid_unknown_fields=rng.random() < 0.5),
+        lambda: pydantic.create_model("Model", a=(rng.choice([int, bool, list[float], int | str]), ...)),
+    ]
+    return rng.choice(makers)()
+
+
+def some_value(rng, schema):
+    """Mostly of the right form, so that deep parts are reached."""
+    if rng.random() < 0.08 or not isinstance(schema, dict):
+        return rng.choice([*SCALARS, [], {}])
+    if "anyOf" in schema:
+        return some_value(rng, rng.choice(schema["anyOf"]))
+    if schema.get("type") == "array":
+        return [some_value(rng, item) for item in schema.get("prefixItems") or [schema["items"]] * rng.randrange(3)]
+    if schema.get("type") == "object":
+        fields = schema.get("properties") or {"k": schema.get("additionalProperties")}
+        extra = {"z": 1} if rng.random() < 0.1 else {}
+        return {name: some_value(rng, field) for name, field in fields.items() if rng.random() < 0.9} | extra
+    kinds = {"integer": (int, float), "number": (int, float), "string": str, "boolean": bool}.get(
+        schema.get("type"), object
+    )
+    return rng.choice([value for value in SCALARS if isinstance(value, kinds)])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_decoding_agrees_with_the_input_schema(seed):
+    rng, verdicts = random.Random(seed), []
+    for _ in range(100):
+
+        def function(v): ...
+
+        function.__annotations__ = {"v": some_type(rng, 3)}
+        signature = Signature(function, injected=lambda *_: False)
+        valid = jsonschema_rs.validator_for(signature.schema).is_valid
+        for _ in range(30):
+            value = some_value(rng, signature.schema["properties"]["v"])
+            try:
+                first = signature.convert({"v": value})
+            except InvalidValue:
+                first = None
+            verdicts.append(valid({"v": value}))
+            # The one leniency that these values can meet is null for an optional field.
+            if verdicts[-1] or "null" not in json.dumps(value):
+                assert (first is not None) == verdicts[-1], (function.__annotations__, value)
+            if first is not None and function.__annotations__["v"] is not Any and isinstance(value, list | dict):
+                # Inside a string the value takes the slow path, which must make the same thing.
+                again = signature.convert({"v": json.dumps(value)})
+                assert again == first or isinstance(again["v"], str), (function.__annotations__, value)
+    assert 0.2 < sum(verdicts) / len(verdicts) < 0.8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_encoding_agrees_with_the_output_schema(seed):
+    rng = random.Random(seed)
+    for _ in range(100):
+        output = Output(annotation := some_type(rng, 3))
+        valid = jsonschema_rs.validator_for(output.schema).is_valid
+        for _ in range(30):
+            value = some_value(rng, output.schema)
+            try:
+                sent = json.loads(output.encode(value))
+            except InvalidValue:
+                assert not valid(value), (annotation, value)
+            else:
+                assert valid(sent), (annotation, value)

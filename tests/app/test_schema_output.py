@@ -1,0 +1,136 @@
+import dataclasses
+import datetime
+import json
+import math
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypedDict
+
+import attrs
+import jsonschema_rs
+import msgspec
+import pydantic
+import pytest
+
+from sansio_mcp.app.schema import InvalidValue, Output
+
+
+@dataclasses.dataclass
+class Row:
+    id: int = 0
+    score: float | None = None
+
+
+@dataclasses.dataclass
+class Wide(Row):
+    secret: str = "hidden"
+
+
+@attrs.define
+class Private:
+    shown: int
+    _kept: int = 0
+
+
+class Renamed(msgspec.Struct, rename="camel"):
+    row_id: int
+
+
+class Sparse(TypedDict, total=False):
+    n: int
+
+
+class Flat(pydantic.BaseModel):
+    n: int = 0
+    score: float | None = None
+
+
+class Secretive(Flat):
+    secret: str = "hidden"
+
+
+class Model(pydantic.BaseModel):
+    row_id: int = pydantic.Field(0, serialization_alias="rowId")
+    extra: Any = None
+
+    @pydantic.computed_field
+    def next(self) -> int:
+        return 1
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "sent"),
+    [
+        (int, 3, 3),
+        (int, 3.0, 3),
+        (None, None, None),
+        (Row | None, None, None),
+        (list[Row], (Row(1, 0.5), {"id": 2}), [{"id": 1, "score": 0.5}, {"id": 2}]),
+        (Row, Wide(), {"id": 0, "score": None}),
+        (Row | Path, Wide(), {"id": 0, "score": None}),
+        (Row | Wide, Wide(), {"id": 0, "score": None, "secret": "hidden"}),
+        (Private, Private(1), {"shown": 1}),
+        (Renamed, Renamed(1), {"rowId": 1}),
+        (Sparse, {}, {}),
+        (list[Model], [Model()], [{"rowId": 0, "extra": None, "next": 1}]),
+        (Flat, Secretive(), {"n": 0, "score": None}),
+        (list[pydantic.HttpUrl], [pydantic.HttpUrl("https://example.com/")], ["https://example.com/"]),
+        (dict[int, set[str]], {1: {"a"}}, {"1": ["a"]}),
+        (dict, {"a": Path("b")}, {"a": "b"}),
+        (tuple[Decimal, bytes], (Decimal("1.10"), b"hi"), ["1.10", "aGk="]),
+        (datetime.datetime, datetime.datetime(2026, 1, 31), "2026-01-31T00:00:00"),
+        (list[str], ["\ud800"], ["\ufffd"]),
+    ],
+)
+def test_the_declared_fields_are_sent_and_satisfy_the_schema(annotation, value, sent):
+    output = Output(annotation)
+    assert repr(json.loads(output.encode(value))) == repr(sent)
+    jsonschema_rs.validate(output.schema, sent, validate_formats=True)
+
+
+CYCLE = []
+CYCLE.append(CYCLE)
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
+@pytest.mark.parametrize(
+    ("annotation", "value", "message"),
+    [
+        (int, True, "expected integer"),
+        (int, "5", "expected integer"),
+        (int, None, "expected integer"),
+        (int, 10**5000, "JSON"),
+        (Row, 5, "expected object"),
+        (list[Row], [Row(), Row("1")], r"^\[1\]\.id: "),
+        (Renamed, Renamed("1"), "^rowId: "),
+        (Flat, Flat.model_construct(n="1"), "^n: "),
+        (Literal["a"], "b", "one of"),
+        (datetime.date, "soon", "a date"),
+        (Annotated[float, msgspec.Meta(gt=0)], 0.0, "more than 0"),
+        (Annotated[float, msgspec.Meta(gt=0)], math.inf, "inf"),
+        (float | None, math.nan, "nan"),
+        (list[Row], [Row(1, -math.inf)], "inf"),
+        (dict[str, Any], {"a": [math.nan]}, "nan"),
+        (Flat, Flat(score=math.nan), "nan"),
+        (Model, Model(extra=math.nan), "nan"),
+        (Decimal, Decimal("NaN"), "matches"),
+        (Any, object(), "type object"),
+        (list, CYCLE, "JSON"),
+    ],
+    ids=lambda item: type(item).__name__,
+)
+def test_a_wrong_result_is_an_error(annotation, value, message):
+    with pytest.raises(InvalidValue, match=message):
+        Output(annotation).encode(value)
+
+
+def test_an_output_schema_keeps_null():
+    assert Output(Row).schema["properties"]["score"]["anyOf"] == [{"type": "number"}, {"type": "null"}]
+
+
+def test_a_raw_schema_is_published_untouched_and_enforced():
+    schema = {"type": "array", "items": {"required": ["id"]}}
+    output = Output(object, schema=schema)
+    assert (output.schema, output.encode([Row()])) == (schema, b'[{"id":0,"score":null}]')
+    with pytest.raises(InvalidValue, match=r"^\[0\]: "):
+        output.encode([{}])
