@@ -40,8 +40,21 @@ class Sparse(TypedDict, total=False):
     n: int
 
 
+@pydantic.dataclasses.dataclass
+class Aliased:
+    n: int = pydantic.Field(alias="N")
+
+
+class Masked(pydantic.BaseModel):
+    password: str
+
+    @pydantic.field_serializer("password")
+    def mask(self, password) -> str:
+        return "*"
+
+
 class Flat(pydantic.BaseModel):
-    n: int = 0
+    n: int = pydantic.Field(0, ge=0)
     score: float | None = None
 
 
@@ -72,6 +85,8 @@ class Model(pydantic.BaseModel):
         (Private, Private(1), {"shown": 1}),
         (Renamed, Renamed(1), {"rowId": 1}),
         (Sparse, {}, {}),
+        (Aliased, Aliased(N=1), {"n": 1}),
+        (Masked, Masked(password="secret"), {"password": "*"}),
         (list[Model], [Model()], [{"rowId": 0, "extra": None, "next": 1}]),
         (Flat, Secretive(), {"n": 0, "score": None}),
         (list[pydantic.HttpUrl], [pydantic.HttpUrl("https://example.com/")], ["https://example.com/"]),
@@ -100,6 +115,8 @@ CYCLE.append(CYCLE)
         (int, "5", "expected integer"),
         (int, None, "expected integer"),
         (int, 10**5000, "JSON"),
+        (Flat, Flat.model_construct(n=-1), "^n: expected at least 0"),
+        (list[str], [b"a"], "bytes"),
         (Row, 5, "expected object"),
         (list[Row], [Row(), Row("1")], r"^\[1\]\.id: "),
         (Renamed, Renamed("1"), "^rowId: "),

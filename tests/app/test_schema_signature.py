@@ -180,6 +180,7 @@ ACCEPTED = [
     (Bounded, {"n": 1}, Bounded(1, 3)),
     (Derived, {"n": 1, "double": 5}, Derived(1)),
     (Page[Point], {"items": [{"x": 1.0}]}, Page([Point(1)])),
+    (pydantic.JsonValue, {"a": ["1"]}, {"a": ["1"]}),
     (Nested, [[1.0]], [[1]]),
     (Tree, {"a": {}}, {"a": {}}),
 ]
@@ -221,6 +222,7 @@ REFUSED = [
     (Derived, {"n": 13}, "v: unlucky"),
     (Tag, {"name": "a", "weight": 0}, "v: "),
     (Cat | Dog, {"type": "Dog", "livesLeft": 1, "x": 1}, "v.x: is not a known"),
+    (Cat | Dog | None, {"type": "Cow"}, 'v.type: expected "Cat"; or expected "Dog"'),
     (User, {"Age": True}, "v.Age: "),
     (User, {"Age": 1, "admin": 1}, "v.admin: "),
     (list[User], [{"Age": 201}], "v[0].Age: Value error, nobody"),

@@ -234,8 +234,11 @@ class _Walk:
     def choose(self, value: Any, members: list[Shape]) -> Any:
         key, before = (id(value), id(members)), self.cost
         if (outcome := self.chosen.get(key)) is None:
-            fits, failures = [], []
-            for member in [member for member in members if not _other_tag(value, member)] or members:
+            fits, failures, tags = [], [], []
+            for member in members:
+                if type(value) is dict and (tag := _other_tag(value, member)):
+                    tags.append(tag)
+                    continue
                 self.cost = 0
                 try:
                     result = self.fit(value, member)
@@ -245,7 +248,7 @@ class _Walk:
                     fits.append((value, self.cost, result))
                     if not self.cost:
                         break
-            outcome = min(fits, key=operator.itemgetter(1)) if fits else (value, 0, _closest(failures))
+            outcome = min(fits, key=operator.itemgetter(1)) if fits else (value, 0, _closest(failures, tags))
             if type(value) in (dict, list):
                 self.chosen[key] = outcome
         self.cost = before + outcome[1]
@@ -262,17 +265,18 @@ def _check(value: Any, shape: Shape) -> None:
             raise Mismatch("expected " + rule[2].format(shown))
 
 
-def _other_tag(value: Any, member: Shape) -> bool:
-    """Whether a field with one possible value says that the peer meant another member."""
-    if type(value) is dict:
-        for name, field in member.get("$ref", member).get("properties", {}).items():
-            only = [field["const"]] if "const" in field else field.get("enum", ())
-            if len(only) == 1 and type(only[0]) is str and value.get(name, only[0]) != only[0]:
-                return True
-    return False
+def _other_tag(value: dict[str, Any], member: Shape) -> Mismatch | None:
+    """A field with one possible value can show that the peer meant another member."""
+    for name, field in member.get("$ref", member).get("properties", {}).items():
+        only = [field["const"]] if "const" in field else field.get("enum", ())
+        if len(only) == 1 and type(only[0]) is str and value.get(name, only[0]) != only[0]:
+            return Mismatch(f'expected "{only[0]}"', name)
+    return None
 
 
-def _closest(failures: list[Mismatch]) -> Mismatch:
+def _closest(failures: list[Mismatch], tags: list[Mismatch]) -> Mismatch:
+    if not any(failure.path for failure in failures):
+        failures = tags or failures
     deepest = max(failures, key=lambda failure: len(failure.path))
     problems = [failure.problem for failure in failures if failure.path == deepest.path]
     telling = [problem for problem in problems if not problem.startswith("expected null")] or problems

@@ -2,6 +2,7 @@
 
 import operator
 import re
+import sys
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
@@ -102,6 +103,17 @@ def limit(shape: Shape, limits: dict[str, Any]) -> Shape:
         except (TypeError, ValueError):
             pass
     return shape.but(fast=None)
+
+
+def bounded(cls: type, limits: dict[str, Any]) -> Any:
+    """A scalar of a result. Bounds make msgspec refuse NaN and infinity, which saves searching the JSON for them."""
+    if cls is float:
+        limits = ({} if "gt" in limits else {"ge": -sys.float_info.max}) | limits
+        limits = ({} if "lt" in limits else {"le": sys.float_info.max}) | limits
+    try:
+        return Annotated[cls, msgspec.Meta(**limits)]
+    except (TypeError, ValueError):
+        return None
 
 
 def _tested(build: Callable[[Any], Any] | None, tests: dict[str, Any]) -> Callable[[Any], Any]:

@@ -3,16 +3,17 @@
 import sys
 from collections.abc import Mapping
 from types import GenericAlias
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from sansio_mcp.app.schema.conform import Mismatch
+from sansio_mcp.app.schema.metadata import bounded
 from sansio_mcp.app.schema.shape import Shape, adopt
 from sansio_mcp.wire import json
 
-FINITE: dict[str, Any] = {"ge": -sys.float_info.max, "le": sys.float_info.max}
-_SCALARS = {"int": int, "str": str, "bool": bool, "float": Annotated[float, msgspec.Meta(**FINITE)]}
+_SCALARS = {"int": int, "str": str, "bool": bool, "float": float}
+_LIMITS = ("gt", "ge", "lt", "le", "min_length", "max_length")
 # The keys of a core schema that neither constrain a value nor change how it is written.
 _INERT = {"type", "schema", "items_schema", "fields", "cls", "model_name", "ref", "metadata", "config", "custom_init"}
 _INERT |= {"default", "default_factory", "default_factory_takes_data"}
@@ -43,11 +44,9 @@ def pydantic_shape(annotation: Any, *, output: bool) -> Shape:
 
 def pydantic_mirror(core: Mapping[str, Any]) -> Any:
     """A Struct that is written just as a model of plain fields is, many times faster; else None."""
-    if any(
-        value not in (None, False, []) or key not in ("root_model", "computed_fields")
-        for key, value in core.items()
-        if key not in _INERT
-    ):
+    limits = {key: core[key] for key in _LIMITS if key in core}
+    others = core.keys() - _INERT - limits.keys()
+    if any(core[key] not in (False, []) or key not in ("root_model", "computed_fields") for key in others):
         return None
     if core.get("config", {}).keys() - {"title", "from_attributes"}:
         return None
@@ -55,8 +54,10 @@ def pydantic_mirror(core: Mapping[str, Any]) -> Any:
     if kind == "model-fields":
         fields = {name: pydantic_mirror(field) for name, field in core["fields"].items()}
         return msgspec.defstruct("Model", fields.items(), gc=False) if fields and all(fields.values()) else None
-    if kind not in ("model", "model-field", "default", "nullable", "list"):
-        return _SCALARS.get(kind)
+    if kind in _SCALARS:
+        return bounded(_SCALARS[kind], limits)
+    if limits or kind not in ("model", "model-field", "default", "nullable", "list"):
+        return None
     inner = pydantic_mirror(core.get("schema") or core.get("items_schema", {}))
     return inner and (GenericAlias(list, inner) if kind == "list" else inner | None if kind == "nullable" else inner)
 

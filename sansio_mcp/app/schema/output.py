@@ -1,5 +1,6 @@
 """A handler's result: its schema, and JSON that is sure to satisfy it."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -50,8 +51,10 @@ class Output:
             if self._fast is not None:
                 # Copying into Structs checks every field, and they encode faster than other classes.
                 return self._write(msgspec.convert(value, self._fast, from_attributes=True))
-        except (msgspec.ValidationError, TypeError, ValueError, RecursionError):
-            pass
+        except (msgspec.ValidationError, TypeError, ValueError, RecursionError) as error:
+            # Once written as base64, bytes would pass for the text that was declared.
+            if re.match(r"Expected `str( \| null)?`, got `byte", str(error)):
+                raise InvalidValue(str(error)) from None
         try:
             data = encode(value)
             if self._models and b"null" in data:

@@ -18,8 +18,8 @@ from sansio_mcp.app.schema import hints
 from sansio_mcp.app.schema.conform import KINDS, RULES, Mismatch, conform, parse
 from sansio_mcp.app.schema.docstrings import read_docstring
 from sansio_mcp.app.schema.hints import EMPTY, Field
-from sansio_mcp.app.schema.metadata import Metadata, is_field_info, limit
-from sansio_mcp.app.schema.models import FINITE, pydantic_mirror, pydantic_shape
+from sansio_mcp.app.schema.metadata import Metadata, bounded, is_field_info, limit
+from sansio_mcp.app.schema.models import pydantic_mirror, pydantic_shape
 from sansio_mcp.app.schema.shape import Shape, adopt
 from sansio_mcp.wire import json
 
@@ -76,7 +76,9 @@ class Reader:
         if isinstance(annotation, TypeVar):
             return self.read(annotation.__bound__ or reduce(operator.or_, annotation.__constraints__ or [Any]), limits)
         if type(alias := origin or annotation).__name__ == "TypeAliasType":
-            value = hints.substitute(alias.__value__, dict(zip(alias.__type_params__, args, strict=False)))
+            value = hints.substitute(
+                hints.resolve(alias.__value__, alias), dict(zip(alias.__type_params__, args, strict=False))
+            )
             if limits:
                 return self.read(value, limits)
             return self.define(annotation, alias, alias.__name__, lambda: self.read(value))
@@ -89,10 +91,7 @@ class Reader:
         if limits:
             shape = limit(shape, limits)
         if self.output and annotation is float and shape.fast:
-            # Bounds make msgspec refuse NaN and infinity, which saves searching the output for them.
-            bounds = FINITE | (limits or {})
-            unused = [loose for tight, loose in (("gt", "ge"), ("lt", "le")) if tight in bounds]
-            shape.fast = limit(shape.but(fast=float), {k: v for k, v in bounds.items() if k not in unused}).fast
+            shape.fast = bounded(float, limits or {})
         return shape
 
     def annotated(self, annotation: Any, limits: dict[str, Any]) -> Shape:
@@ -129,7 +128,10 @@ class Reader:
             return Shape(type="string", **text[0]).but(fast=cls, build=partial(_from_text, cls, text[1]))
         if cls is Decimal:
             return Shape(type="string", format="decimal", pattern=_DECIMAL).but(build=cls)
-        if hasattr(cls, "__get_pydantic_core_schema__") or hasattr(cls, "__pydantic_core_schema__"):
+        # pydantic's dataclasses are built by pydantic, but written as any other dataclass is.
+        if hasattr(cls, "__get_pydantic_core_schema__") or (
+            hasattr(cls, "__pydantic_core_schema__") and not self.output
+        ):
             self.models = True
             shape = pydantic_shape(annotation, output=self.output)
             return (
