@@ -15,13 +15,21 @@ class Limits:
     subscriptions: int = 10_000
     unsent_bytes: int = 32 * MIB
     threads: int = 40
-    rounds: int = 32
+    rounds: int = 100
     answer_time: float = 900.0
     spent_approvals: int = 100_000
     idle_time: float = 60.0
     call_time: float = 3600.0
     probe_time: float = 3.0
     pages: int = 1000
+    auth_attempts: int = 5
+    auth_wait_time: float = 90.0
+    sign_in_time: float = 600.0
+    sign_ins: int = 16
+    verified_tokens: int = 10_000
+    key_age: float = 600.0
+    key_retry_time: float = 5.0
+    key_outage_time: float = 21_600.0
 
     def exceeded(self, name: str, what: str) -> str:
         """The text of the error for a limit, which always names it."""

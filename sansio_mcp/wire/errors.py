@@ -35,12 +35,6 @@ class RpcError(McpError):
         self.code = code
         self.data = data
 
-    @classmethod
-    def from_wire(cls, error: object) -> "RpcError":
-        if isinstance(error, Mapping) and type(error.get("code")) is int:
-            return cls(error["code"], str(error.get("message", "")), error.get("data"))
-        return cls(INTERNAL_ERROR, "The peer sent an error with no integer code.", error)
-
     def to_wire(self) -> dict[str, Any]:
         error = {"code": self.code, "message": self.message}
         return error if self.data is None else {**error, "data": self.data}
@@ -50,6 +44,16 @@ class RpcError(McpError):
 
     def __repr__(self) -> str:
         return f"RpcError({self.code}, {self.message!r})"
+
+
+class PeerError(RpcError):
+    """An RpcError that was received. One that escapes a handler is masked like any other exception."""
+
+    @classmethod
+    def from_wire(cls, error: object) -> "PeerError":
+        if isinstance(error, Mapping) and type(error.get("code")) is int:
+            return cls(error["code"], str(error.get("message", "")), error.get("data"))
+        return cls(INTERNAL_ERROR, "The peer sent an error with no integer code.", error)
 
 
 class LocalError(McpError):

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-decode = msgspec.json.Decoder().decode
+_decode = msgspec.json.Decoder().decode
 
 # A float64 whose exponent bits are all set, as MessagePack writes it. Other data can match by chance.
 _NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
@@ -20,6 +20,8 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 def _plain(value: Any) -> Any:
     """Reduce what msgspec does not know to something that it does."""
     if hasattr(value, "model_dump"):
+        # pydantic's JSON mode would turn NaN into null, so that is looked for first.
+        _walk(value.model_dump())
         return value.model_dump(by_alias=True, mode="json")
     if hasattr(value, "__fspath__"):
         return value.__fspath__()
@@ -33,12 +35,23 @@ _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 _pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
+def decode(data: bytes | Raw) -> Any:
+    """Decode text that is known to be JSON."""
+    try:
+        return _decode(data)
+    except msgspec.ValidationError:
+        # msgspec refuses numbers such as 1e999, which are JSON all the same. They are read as infinity.
+        import json
+
+        return json.loads(bytes(data), parse_int=lambda text: int(text) if len(text) < 4000 else float(text))
+
+
 def encode(value: Any) -> bytes:
     """Raises TypeError or ValueError for what JSON cannot hold. A lone surrogate becomes U+FFFD."""
     try:
         data = _encode(value)
     except UnicodeEncodeError:
-        return encode(_walk(_builtins(value)))
+        return encode(_walk(builtins(value)))
     # msgspec writes NaN and infinity as null, so only output with a null in it can be hiding one.
     if type(value) is not str and data.find(b"null") >= 0:
         try:
@@ -46,11 +59,12 @@ def encode(value: Any) -> bytes:
         except OverflowError:
             suspect = True
         if suspect:
-            _walk(_builtins(value))
+            _walk(builtins(value))
     return data
 
 
-def _builtins(value: Any) -> Any:
+def builtins(value: Any) -> Any:
+    """As dicts and lists, with bytes and encoded parts left as they are."""
     return msgspec.to_builtins(value, enc_hook=_plain, builtin_types=[bytes, Raw])
 
 
@@ -64,12 +78,6 @@ def _walk(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_walk(item) for item in value]
     return value
-
-
-def canonical(value: Any) -> bytes:
-    """The same bytes for equal JSON, whatever the order of its keys or the spelling of its numbers."""
-    whole = msgspec.json.Decoder(float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n)
-    return msgspec.json.encode(whole.decode(encode(value)), order="sorted")
 
 
 def escape_separators(data: bytes) -> bytes:

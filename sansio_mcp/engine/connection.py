@@ -1,0 +1,97 @@
+"""What the two sides have in common: bytes and messages in, bytes and messages out."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from ..wire import json
+from ..wire.envelope import Envelope, Malformed, oversized, parse
+from ..wire.errors import LimitExceeded, McpError, RpcError
+from ..wire.lines import LineReader
+from .events import Event
+from .limits import Limits
+
+Owner = TypeVar("Owner")
+
+# How a message leaves its owner: still open, ended well, or (any other number) ended with that error code.
+ONGOING = None
+ENDED = 0
+
+
+class Connection(ABC, Generic[Owner]):
+    """Use one from one thread at a time. `Owner` is the request or call that outgoing messages belong to."""
+
+    __slots__ = ("__weakref__", "_events", "_lines", "_out", "at_eof", "limits")
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.at_eof = False
+        self._lines: LineReader | None = None
+        self._events: list[Event] = []
+        self._out: list[tuple[bytes, Owner | None, int | None]] = []
+
+    def receive_data(self, data: bytes) -> list[Event]:
+        """Take bytes from a stream that holds one message a line, cut anywhere."""
+        if self._lines is None:
+            self._lines = LineReader(self.limits.message_size)
+        nesting, receive = self.limits.nesting, self._receive
+        for line in () if self.at_eof else self._lines.feed(bytes(data)):
+            if type(line) is bytes:
+                message, line = parse(line, nesting)
+                if type(message) is Envelope:
+                    receive(message, line)
+                elif message is not None:
+                    self._receive_malformed(message)  # type: ignore[arg-type]
+            else:
+                self._receive_malformed(line)  # type: ignore[arg-type]
+        return self._take_events()
+
+    def receive_message(self, data: bytes | str) -> list[Event]:
+        """Take one whole message, from a transport that keeps their boundaries."""
+        return self.receive_parsed(*self.parse(data))
+
+    def parse(self, data: bytes | str) -> tuple[Envelope | Malformed | None, bytes]:
+        """The first half of `receive_message`, for a transport that must look before it delivers."""
+        data = data.encode(errors="surrogatepass") if isinstance(data, str) else bytes(data)
+        if len(data) > self.limits.message_size:
+            return oversized(data, self.limits.message_size), data
+        return parse(data, self.limits.nesting)
+
+    def receive_parsed(self, message: Envelope | Malformed | None, data: bytes) -> list[Event]:
+        if message is not None and not self.at_eof:
+            if isinstance(message, Envelope):
+                self._receive(message, data)
+            else:
+                self._receive_malformed(message)
+        return self._take_events()
+
+    def data_to_send(self) -> bytes:
+        """Everything that is ready, as lines."""
+        lines = [message for message, _, _ in self._take_output()]
+        lines.append(b"")
+        return json.escape_separators(b"\n".join(lines))
+
+    def messages_to_send(self) -> list[bytes]:
+        """Everything that is ready, as separate messages of UTF-8 JSON."""
+        return [json.escape_separators(message) for message, _, _ in self._take_output()]
+
+    def routed_messages(self) -> list[tuple[bytes, Owner | None, int | None]]:
+        """As `messages_to_send`, each with its owner and how it leaves it, for a transport with a stream for each."""
+        return [(json.escape_separators(message), owner, end) for message, owner, end in self._take_output()]
+
+    def _take_output(self) -> list[tuple[bytes, Owner | None, int | None]]:
+        out, self._out = self._out, []
+        return out
+
+    def _take_events(self) -> list[Event]:
+        events, self._events = self._events, []
+        return events
+
+    @abstractmethod
+    def _receive(self, message: Envelope, data: bytes) -> None: ...
+
+    @abstractmethod
+    def _receive_malformed(self, malformed: Malformed) -> None: ...
+
+
+def error_for(malformed: Malformed) -> McpError:
+    return LimitExceeded(malformed.reason) if malformed.limit else RpcError(malformed.code, malformed.reason)

@@ -1,0 +1,219 @@
+"""What a connection reports. These are made for every message, so they are Structs, which are built in C."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ..wire import envelope, json
+from ..wire.envelope import Id, Meta, Params
+from ..wire.errors import INVALID_PARAMS, InvalidMessage, McpError, RpcError
+from ..wire.types import Json
+from .lifecycle import CANCELLED, OPEN, QUEUED
+from .revisions import METHODS, Revision
+from .session import Session
+from .subscriptions import Topic
+
+T = TypeVar("T")
+
+
+class Round(Struct, frozen=True):
+    """What a request knows from the rounds before this one."""
+
+    number: int = 0
+    answers: Json = {}
+    asked: dict[str, bytes] = {}  # the identity of the question behind each answer
+    state: Any = None
+    # Answers that came with no state. Nothing shows what they answer.
+    unsealed: Json = {}
+    # Set when the state holds a confirmation: its unique id, and the seconds that it stays valid.
+    approval: tuple[bytes, float] | None = None
+
+
+FIRST_ROUND = Round()
+
+
+class Request(Struct, eq=False):
+    """A client's request. End it with `respond`, `require_input` or `fail`."""
+
+    method: str
+    id: Id
+    revision: Revision
+    session: Session | None
+    head: Params
+    head_meta: Meta
+    message: bytes
+    phase: str = OPEN
+    round: Round = FIRST_ROUND
+    progress: float | None = None
+    # Whoever runs the request may leave here how to interrupt it.
+    interrupt: Callable[[], object] | None = None
+    _params: Json | None = None
+
+    @property
+    def params(self) -> Json:
+        """Every parameter as it was sent, decoded on first use."""
+        if self._params is None:
+            self._params = json.decode(self.message).get("params") or {}
+        return self._params
+
+    def params_as(self, type: type[T]) -> T:
+        """Raises the RpcError to reply with if the parameters do not fit."""
+        try:
+            return msgspec.convert(self.params, type)
+        except msgspec.ValidationError as error:
+            raise RpcError(INVALID_PARAMS, f"Invalid parameters for {self.method}: {error}.") from None
+
+    @property
+    def target(self) -> Any:
+        """The name of the tool or prompt, or the URI of the resource; None for other methods."""
+        key = METHODS[self.method].target if self.method in METHODS else None
+        return self.head.name if key == "name" else key and self.params.get(key)
+
+    @property
+    def meta(self) -> Json:
+        return self.params.get("_meta") or {}
+
+    @property
+    def version(self) -> str:
+        return self.revision.version
+
+    @property
+    def capabilities(self) -> Json:
+        """What the client can do."""
+        return self.session.capabilities if self.session else self.meta.get(envelope.CLIENT_CAPABILITIES, {})
+
+    @property
+    def client_info(self) -> Json | None:
+        return self.session.client_info if self.session else self.meta.get(envelope.CLIENT_INFO)
+
+    @property
+    def answers(self) -> Json:
+        """Verified answers to the questions of every earlier round, by key."""
+        return dict(self.round.answers)
+
+    @property
+    def state(self) -> Any:
+        """What was passed to `require_input` as `state=`, verified."""
+        return self.round.state
+
+    @property
+    def cancelled(self) -> bool:
+        return self.phase == CANCELLED
+
+    def __repr__(self) -> str:
+        return f"<Request {self.method} id={self.id!r} {self.phase}>"
+
+
+class Call(Struct, eq=False):
+    """A request as its client sees it, through all of its rounds."""
+
+    method: str
+    params: Mapping[str, Any]
+    timeout: float
+    # Its parameters and `_meta` keys, encoded without their braces, and the same for the round in hand.
+    members: bytes
+    meta_members: bytes = b""
+    round_members: bytes = b""
+    capabilities: Json | None = None
+    token: Id | None = None
+    id: int | None = None
+    phase: str = QUEUED
+    rounds: int = 0
+    due: float | None = None
+    cap: float | None = None
+    topics: frozenset[Topic] | None = None  # of a listen that has been acknowledged
+    internal: bool = False  # the engine's own, such as `initialize`; it ends in no event
+    # Free for whoever made the call.
+    owner: Any = None
+
+    def __repr__(self) -> str:
+        return f"<Call {self.method} id={self.id!r} {self.phase}>"
+
+
+class _Reply(Struct, Generic[T]):
+    result: T
+
+
+_decoders: dict[Any, Callable[[bytes], _Reply[Any]]] = {}
+
+
+class Response(Struct, eq=False):
+    """A call ended with a result."""
+
+    call: Call
+    message: bytes
+    kind: str = "complete"
+    _result: Json | None = None
+
+    @property
+    def result(self) -> Json:
+        if self._result is None:
+            self._result = json.decode(self.message)["result"]
+        return self._result
+
+    @property
+    def raw(self) -> Raw:
+        """The result undecoded, which `respond` accepts."""
+        return self.result_as(Raw)
+
+    def result_as(self, type: type[T]) -> T:
+        """Raises InvalidMessage if the result does not fit."""
+        if type not in _decoders:
+            _decoders[type] = msgspec.json.Decoder(_Reply[type]).decode  # type: ignore[valid-type]
+        try:
+            result: T = _decoders[type](self.message).result
+        except msgspec.ValidationError as error:
+            raise InvalidMessage(f"The result of {self.call.method} is malformed: {error}.") from None
+        return result
+
+    def __repr__(self) -> str:
+        return f"Response({self.call!r}, {self.result!r})"
+
+
+class InputRequired(Struct, eq=False):
+    """The server has questions, by key. Reply with `provide_input` or `refuse_input`."""
+
+    call: Call | None
+    questions: dict[str, Json]
+    # Opaque. With it, `request(..., state=, answers=)` takes the next round from anywhere.
+    state: str | None = None
+    id: Id | None = None  # of the server's own request, in the older era
+    phase: str = OPEN
+
+
+class StreamChunk(Struct, frozen=True):
+    """A notification that belongs to a call: progress, a log line or a change notice."""
+
+    call: Call | None
+    method: str
+    params: Json
+
+
+class Notification(Struct, frozen=True):
+    """A notification that belongs to no call."""
+
+    method: str
+    params: Json
+
+
+class Error(Struct, frozen=True):
+    """`call` ended with an error or, if it is None, the peer sent something unusable."""
+
+    error: McpError
+    call: Call | None = None
+
+
+class Cancelled(Struct, frozen=True):
+    """The peer no longer wants the reply to a request or, on a client, the answer to a question."""
+
+    request: Request | InputRequired
+    reason: str | None = None
+
+
+class Closed(Struct, frozen=True):
+    """The peer will send nothing more."""
+
+
+Event = Request | Response | InputRequired | StreamChunk | Notification | Error | Cancelled | Closed

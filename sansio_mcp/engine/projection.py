@@ -1,0 +1,138 @@
+"""Results are written in the newest revision's terms, and projected here to the peer's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ..wire import json
+from ..wire.envelope import SERVER_INFO
+from ..wire.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
+from ..wire.types import Json
+from .events import Request
+from .revisions import CUSTOM, METHODS, Revision
+
+AnyResult = Mapping[str, Any] | Struct | Raw | bytes
+
+_CONTENT_TYPES = frozenset({"text", "image", "audio", "resource", "resource_link"})
+# In these keywords' values, "$ref" is data and no reference.
+_LITERALS = frozenset({"const", "default", "enum", "examples"})
+_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"})
+
+
+def members(result: AnyResult) -> Json:
+    """A new dict of a result's top level. What was encoded stays so."""
+    if isinstance(result, Mapping):
+        return dict(result)
+    if isinstance(result, Struct):
+        return dict(json.builtins(result))
+    try:
+        return msgspec.json.decode(result, type=dict[str, Raw])
+    except msgspec.DecodeError as error:
+        raise TypeError(f"a result must be a JSON object: {error}") from None
+
+
+def plain(value: Any) -> Any:
+    """As dicts and lists, whether it was given as those, as wire types or encoded."""
+    return json.decode(value if isinstance(value, Raw) else json.encode(value))
+
+
+def project_result(request: Request, result: Json, server_info: Json) -> None:
+    revision = request.revision
+    if revision.stateless:
+        result.setdefault("resultType", "complete")
+        result["_meta"] = {**(plain(result.get("_meta")) or {}), SERVER_INFO: server_info}
+        if METHODS.get(request.method, CUSTOM).cacheable and plain(result["resultType"]) == "complete":
+            # What followed a question depends on more than the cache's key.
+            personal = {"ttlMs": 0, "cacheScope": "private"}
+            asked = request.round.number or request.round.unsealed
+            result.update(personal if asked else {key: result.get(key, value) for key, value in personal.items()})
+        return
+    if request.method not in METHODS:
+        return
+    for key in ("resultType", "ttlMs", "cacheScope"):
+        result.pop(key, None)
+    lacks_content = not revision.features >= _CONTENT_TYPES
+    if request.method == "tools/call":
+        if "structuredContent" in result:
+            structured = json.encode(result["structuredContent"])
+            result["structuredContent"] = Raw(structured if structured.startswith(b"{") else wrap(structured))
+        if lacks_content and "content" in result:
+            result["content"] = [_project_block(block, revision) for block in plain(result["content"])]
+    elif request.method == "prompts/get" and lacks_content:
+        messages = plain(result.get("messages", []))
+        result["messages"] = [{**item, "content": _project_block(item["content"], revision)} for item in messages]
+    elif request.method == "tools/list":
+        result["tools"] = [_project_tool(tool) for tool in plain(result.get("tools", []))]
+
+
+def text_result(revision: Revision, stamp: bytes, text: str) -> bytes:
+    """A tool's result, encoded in one step: nearly every call ends in this or in `structured_result`."""
+    return b'{"content":[{"type":"text","text":%b}]%b}' % (json.encode(text), stamp if revision.stateless else b"")
+
+
+def structured_result(revision: Revision, stamp: bytes, data: bytes, wrapped: bool) -> bytes:
+    """The text beside structured content is its JSON, never wrapped."""
+    return b'{"content":[{"type":"text","text":%b}],"structuredContent":%b%b}' % (
+        json.encode(data.decode()),
+        wrap(data) if wrapped and not revision.any_root else data,
+        stamp if revision.stateless else b"",
+    )
+
+
+def project_error(revision: Revision, error: RpcError) -> RpcError:
+    if revision.stateless and error.code == RESOURCE_NOT_FOUND:
+        return RpcError(INVALID_PARAMS, error.message, error.data)
+    return error
+
+
+def wrap(structured: bytes) -> bytes:
+    return b'{"result":%b}' % structured
+
+
+def is_wrapped(schema: Mapping[str, Any]) -> bool:
+    """Whether the older era sees values of this output schema inside {"result": ...}."""
+    return schema.get("type") != "object"
+
+
+def _project_block(block: Json, revision: Revision) -> Json:
+    kind = block.get("type")
+    if kind in revision.features or kind not in _CONTENT_TYPES:
+        return block
+    if kind == "resource_link":
+        return {"type": "text", "text": f"{block.get('name')}: {block.get('uri')}"}
+    # Audio is embedded as a resource so that none of it is lost.
+    blob = {"uri": "content:audio", "mimeType": block.get("mimeType"), "blob": block.get("data")}
+    return {"type": "resource", "resource": blob}
+
+
+def _project_tool(tool: Json) -> Json:
+    schema = tool.get("outputSchema")
+    if schema is not None and is_wrapped(schema):
+        # A schema with its own $id is its own root, wherever it is put.
+        inner = schema if "$id" in schema else _moved(schema, "#/properties/result")
+        outer = {key: inner.pop(key) for key in ("$schema", "$defs") if key in inner and "$id" not in inner}
+        tool["outputSchema"] = {"type": "object", "properties": {"result": inner}, "required": ["result"], **outer}
+    for key in ("inputSchema", "outputSchema"):
+        # The older era has no `true` or `false` as a property's schema.
+        properties = (tool.get(key) or {}).get("properties", {})
+        properties.update({name: {} if it else {"not": {}} for name, it in properties.items() if type(it) is bool})
+    return tool
+
+
+def _moved(schema: Any, root: str) -> Any:
+    """The schema with its references to itself following it to `root`. Its $defs stay at the top."""
+    if isinstance(schema, list):
+        return [_moved(item, root) for item in schema]
+    if not isinstance(schema, dict) or "$id" in schema:
+        return schema
+    moved = {}
+    for key, value in schema.items():
+        if key == "$ref" and (value == "#" or (value.startswith("#/") and not value.startswith("#/$defs/"))):
+            moved[key] = root + value[1:]
+        elif key in _NAMED_SCHEMAS and isinstance(value, dict):
+            moved[key] = {name: _moved(item, root) for name, item in value.items()}
+        else:
+            moved[key] = value if key in _LITERALS else _moved(value, root)
+    return moved

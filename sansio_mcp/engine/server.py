@@ -1,0 +1,495 @@
+"""The server's side of a connection."""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import takewhile
+from typing import Any, overload
+
+from msgspec import Struct
+
+from ..wire import envelope, errors, json, types
+from ..wire.envelope import NO_META, NO_PARAMS, SUBSCRIPTION_ID, Envelope, Id, Malformed
+from ..wire.errors import Misuse, PeerError, RpcError
+from ..wire.types import Json
+from . import builtin, negotiation, projection, questions, rounds, subscriptions
+from .connection import ENDED, ONGOING, Connection, error_for
+from .events import Cancelled, Closed, Error, Event, Notification, Request
+from .lifecycle import CANCELLED, OPEN, TRANSITIONS
+from .limits import Limits
+from .projection import AnyResult
+from .revisions import CUSTOM, LOG_LEVELS, METHODS, declares
+from .seal import Secret
+from .session import Session
+from .settings import ServerSettings
+from .subscriptions import Topic
+
+# With this many posts waiting, those that replace one another are no longer all kept.
+_BACKLOG = 100_000
+
+
+class _Asking(Struct):
+    """An older client's request, while its questions are out."""
+
+    token: str
+    waiting: dict[str, str]  # the id of our request -> the question's key
+    answers: Json = {}
+    due: float | None = None
+
+
+class ServerConnection(Connection[Request]):
+    """Takes a client's bytes and gives events; takes replies and gives bytes.
+
+    Give it the keywords of `ServerSettings`, or settings that several connections share. `principal` is the user whom
+    approvals are bound to, `request` is kept for the caller, and `wake` is called whenever another thread posts.
+    """
+
+    __slots__ = (
+        "_asking", "_latest", "_listens", "_now", "_open", "_outbox", "_questions",
+        "congested", "principal", "request", "session", "settings", "transport", "wake",
+    )  # fmt: skip
+
+    @overload
+    def __init__(
+        self,
+        settings: ServerSettings,
+        principal: str | None = None,
+        request: Any = None,
+        wake: Callable[[], object] | None = None,
+        session: Session | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        *,
+        name: str,
+        version: str,
+        capabilities: Mapping[str, Any] | None = None,
+        instructions: str | None = None,
+        info: Mapping[str, Any] | None = None,
+        versions: Iterable[str] | None = None,
+        secret: Secret | None = None,
+        limits: Limits | None = None,
+        clock: Callable[[], float] = ...,
+        random: Callable[[int], bytes] = ...,
+        principal: str | None = None,
+        request: Any = None,
+        wake: Callable[[], object] | None = None,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        settings: ServerSettings | None = None,
+        principal: str | None = None,
+        request: Any = None,
+        wake: Callable[[], object] | None = None,
+        session: Session | None = None,
+        **options: Any,
+    ) -> None:
+        self.settings = settings or ServerSettings(**options)
+        super().__init__(self.settings.limits)
+        self.principal = principal
+        self.request = request
+        self.wake = wake
+        self.session = session
+        # The transport sets this while it holds more than Limits.unsent_bytes.
+        self.congested = False
+        # What the transport tells handlers about itself; see `Context.http`.
+        self.transport: Any = None
+        self._open: dict[Id, Request] = {}
+        self._asking: dict[Request, _Asking] = {}
+        self._questions: dict[Id, Request] = {}
+        self._listens: dict[Request, frozenset[Topic]] = {}
+        self._outbox: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._latest: dict[Hashable, tuple[Callable[..., object], tuple[Any, ...]]] = {}
+        self._now = 0.0
+
+    # Replying
+
+    def respond(self, request: Request, result: AnyResult) -> None:
+        """End a request with a result: a dict, a wire type, or encoded JSON."""
+        self.respond_encoded(request, self.encode_result(request, result))
+
+    def encode_result(self, request: Request, result: AnyResult) -> bytes:
+        """The result as this request's revision spells it. Safe from any thread."""
+        members = projection.members(result)
+        projection.project_result(request, members, self.settings.info)
+        return json.one_line(json.encode(members))
+
+    def respond_encoded(self, request: Request, result: bytes) -> None:
+        if self._move(request, "reply"):
+            del self._open[request.id]
+            self._out.append((envelope.result(request.id, result), request, ENDED))
+
+    def fail(self, request: Request, error: RpcError | Mapping[str, Any]) -> None:
+        """End a request with an error."""
+        self._send_error(request, error if isinstance(error, RpcError) else PeerError.from_wire(error), "reply")
+
+    def require_input(self, request: Request, asked: Mapping[str, Any], state: Any = None) -> None:
+        """Ask the client questions, by key. The request comes again, with `answers` and `state`.
+
+        A client that cannot be asked is sent the error that says so, which ends the request.
+        """
+        if not METHODS.get(request.method, CUSTOM).may_ask:
+            raise Misuse(f"Only tools/call, prompts/get and resources/read can ask questions, not {request.method}.")
+        if not self._allows(request, "ask"):
+            return
+        asked = projection.plain(asked)
+        try:
+            for question in asked.values():
+                questions.check(question)
+        except ValueError as error:
+            raise Misuse(f"A question is malformed: {error}.") from None
+        try:
+            token = rounds.seal(self.settings, request, self.principal, asked, state)
+        except RpcError as error:
+            return self.fail(request, error)
+        if not request.revision.stateless:
+            return self._ask_directly(request, asked, token)
+        sent = {key: {"method": it["method"], "params": it.get("params") or {}} for key, it in asked.items()}
+        self.respond(request, {"resultType": "input_required", "inputRequests": sent, "requestState": token})
+
+    def send_progress(
+        self, request: Request, progress: float, total: float | None = None, message: str | None = None
+    ) -> None:
+        """Dropped if the client did not ask for progress, or if it does not increase."""
+        token, last = request.head_meta.progress_token, request.progress
+        if self._allows(request, "stream") and token is not None and (last is None or progress > last):
+            self._stream(request, "notifications/progress", types.Progress(token, progress, total, message))
+            request.progress = progress
+
+    def send_log(self, request: Request, level: types.LogLevel, data: Any, logger: str | None = None) -> None:
+        """Dropped if the client did not ask for lines of this level."""
+        if self._allows(request, "stream") and self.wants_log(request, level):
+            self._stream(request, "notifications/message", types.LogMessage(level, data, logger))
+
+    def wants_log(self, request: Request, level: str) -> bool:
+        if level not in LOG_LEVELS:
+            raise Misuse(f"The log level {level!r} is not one of {', '.join(LOG_LEVELS)}.")
+        wanted = request.session.log_level if request.session else request.head_meta.log_level
+        return (
+            wanted is not None and LOG_LEVELS[level] >= LOG_LEVELS[wanted] and "logging" in self.settings.capabilities
+        )
+
+    def send_chunk(self, request: Request, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """Send any notification as part of a request."""
+        if method == "notifications/progress" and params:
+            self.send_progress(request, params["progress"], params.get("total"), params.get("message"))
+        elif method == "notifications/message" and params:
+            self.send_log(request, params["level"], params.get("data"), params.get("logger"))
+        elif self._allows(request, "stream"):
+            self._stream(request, method, params)
+
+    def _stream(self, request: Request | None, method: str, params: Any) -> None:
+        self._out.append((envelope.notification(method, params), request, ONGOING))
+
+    def _allows(self, request: Request, action: str) -> bool:
+        """False if the action is allowed but sends nothing, because the request was cancelled."""
+        after = TRANSITIONS[request.phase].get(action)
+        if after is CANCELLED:
+            return False
+        if after is None or self._open.get(request.id) is not request:
+            raise Misuse(f"Cannot {action}: {request!r} has been answered already, or is another connection's.")
+        return True
+
+    def _move(self, request: Request, action: str) -> bool:
+        if allowed := self._allows(request, action):
+            request.phase = TRANSITIONS[request.phase][action]
+        return allowed
+
+    def _send_error(self, request: Request, error: RpcError, action: str) -> None:
+        error = projection.project_error(request.revision, error)
+        message = envelope.error(request.id, error.to_wire())
+        if self._move(request, action):
+            self._forget(request)
+            self._out.append((message, request, error.code))
+
+    def _forget(self, request: Request) -> None:
+        del self._open[request.id]
+        self._end_listening(request)
+        for id in self._asking.pop(request).waiting if request in self._asking else ():
+            del self._questions[id]
+            self._stream(request, "notifications/cancelled", types.CancelledParams(id))
+
+    # Other threads
+
+    def post(self, function: Callable[..., object], *args: Any, replaces: Hashable = None) -> None:
+        """From any thread, have a function called by the one that uses this connection.
+
+        While the peer is not keeping up, only the last post with the same `replaces` is kept.
+        """
+        if replaces is not None and (self.congested or len(self._outbox) >= _BACKLOG):
+            self._latest[replaces] = function, args
+        else:
+            self._outbox.append((function, args))
+        if self.wake is not None:
+            self.wake()
+
+    def run_posted(self) -> None:
+        """Sending and `advance` do this by themselves."""
+        outbox = self._outbox
+        # Counted, so that a thread which never stops posting cannot keep us here.
+        for _ in range(len(outbox)) if outbox else ():
+            if outbox:
+                function, args = outbox.popleft()
+                function(*args)
+        if self._latest and not self.congested:
+            for key in self._latest.copy():
+                function, args = self._latest.pop(key)
+                function(*args)
+
+    def _take_output(self) -> list[tuple[bytes, Request | None, int | None]]:
+        if self._outbox or self._latest:
+            self.run_posted()
+        return super()._take_output()
+
+    # Time and endings
+
+    @property
+    def deadline(self) -> float | None:
+        """When `advance` is next needed, or None. Only an older client's questions have a timer."""
+        if self._events:
+            return self._now
+        if not self._asking:
+            return None
+        # They are in the order asked, so timers that have not started are last and the next to run out is first.
+        unstarted = next(reversed(self._asking.values())).due is None
+        return self._now if unstarted else next(iter(self._asking.values())).due
+
+    def advance(self, now: float) -> list[Event]:
+        """Tell it the time, in monotonic seconds."""
+        self._now = now
+        self.run_posted()
+        for asking in reversed(self._asking.values()):
+            if asking.due is not None:
+                break
+            asking.due = now + self.limits.answer_time
+        for request in list(takewhile(lambda it: (self._asking[it].due or now) <= now, self._asking)):
+            self._abort(request, rounds.expired(self.settings))
+        return self._take_events()
+
+    @property
+    def open_requests(self) -> list[Request]:
+        return list(self._open.values())
+
+    @property
+    def idle(self) -> bool:
+        """Whether every request has ended."""
+        return not self._open
+
+    def receive_eof(self) -> list[Event]:
+        """The client will send nothing more. Requests that can still be answered stay open."""
+        return [*self.receive_data(b"\n"), *self.shut_down()]
+
+    def shut_down(self) -> list[Event]:
+        """Take no more requests, and end the subscriptions and questions that would keep the connection open."""
+        if not self.at_eof:
+            self.at_eof = True
+            for request in list(self._listens):
+                self._close_listen(request)
+            for request in list(self._asking):
+                self._abort(request, _unanswerable())
+            self.settings.enrol(self, False)
+            self._events.append(Closed())
+        return self._take_events()
+
+    def close(self) -> list[Event]:
+        """The transport is gone, so every open request is cancelled and nothing more is sent."""
+        for request in self.open_requests:
+            self.cancel(request, "The connection was closed.")
+        events = self.shut_down()
+        self._take_output()
+        return events
+
+    def cancel(self, request: Request, reason: str | None = None) -> None:
+        """Treat a request as cancelled by its client. The event comes with the next ones."""
+        if "cancel" in TRANSITIONS[request.phase]:
+            request.phase = CANCELLED
+            self._forget(request)
+            self._events.append(Cancelled(request, reason))
+
+    def _abort(self, request: Request, error: RpcError) -> None:
+        self._send_error(request, error, "abort")
+        self._events.append(Error(error))
+
+    # Receiving
+
+    def _receive(self, message: Envelope, data: bytes) -> None:
+        id, method = message.id, message.method
+        if method is None:
+            return self._receive_answer(message, data)
+        if id is None:
+            return self._receive_notification(method, json.decode(data).get("params") or {})
+        settings = self.settings
+        params = message.params or NO_PARAMS
+        meta = params.meta or NO_META
+        rule = METHODS.get(method, CUSTOM)
+        try:
+            revision, session = settings.stateless.get(meta.version), None  # type: ignore[arg-type]
+            if revision is None or meta.capabilities is None:
+                revision, session = negotiation.older_revision(settings, self.session, method, meta, data), self.session
+            elif meta.log_level is not None and meta.log_level not in LOG_LEVELS:
+                raise RpcError(errors.INVALID_PARAMS, f"{envelope.LOG_LEVEL} must be one of {', '.join(LOG_LEVELS)}.")
+            if rule.stateless is (not revision.stateless):
+                raise RpcError(errors.METHOD_NOT_FOUND, f"Revision {revision.version} has no method {method}.")
+            if rule.capability is not None and rule.capability not in settings.capabilities:
+                raise RpcError(errors.METHOD_NOT_FOUND, f"This server has no {rule.capability}, so no {method}.")
+            if id in self._open:
+                raise RpcError(errors.INVALID_REQUEST, f"The id {id!r} belongs to a request that is still open.")
+            if len(self._open) >= self.limits.open_requests:
+                raise RpcError(errors.INTERNAL_ERROR, self.limits.exceeded("open_requests", "This request"))
+            request = Request(method, id, revision, session, params, meta, data)
+            if (params.state is not None or params.answers is not None) and rule.may_ask and revision.stateless:
+                request.round = rounds.resume(settings, request, self.principal, params.state, params.answers)
+            if rule.builtin and method == "initialize":
+                negotiation.open_session(settings, request)
+        except RpcError as error:
+            return self._refuse(id, error)
+        self._open[id] = request
+        if rule.builtin and not settings.intercept:
+            self._serve_now(request)
+        else:
+            self._events.append(request)
+
+    def _refuse(self, id: Id | None, error: RpcError) -> None:
+        self._out.append((envelope.error(id, error.to_wire()), None, error.code))
+        self._events.append(Error(error))
+
+    def _receive_malformed(self, malformed: Malformed) -> None:
+        self._events.append(Error(error_for(malformed)))
+        error = RpcError(malformed.code, malformed.reason)
+        if malformed.kind == "response" and malformed.id in self._questions:
+            self._abort(self._questions[malformed.id], error)
+        elif malformed.kind in ("request", "unknown") or malformed.code == errors.PARSE_ERROR:
+            # An id that is open stays with the request that has it.
+            nameless = malformed.code == errors.PARSE_ERROR or malformed.id in self._open
+            self._out.append((envelope.error(None if nameless else malformed.id, error.to_wire()), None, error.code))
+
+    def _receive_notification(self, method: str, params: Json) -> None:
+        if method == "notifications/cancelled":
+            id, reason = params.get("requestId"), params.get("reason")
+            if type(id) in (int, str) and id in self._open:
+                self.cancel(self._open[id], reason if isinstance(reason, str) else None)
+        elif method != "notifications/initialized":
+            self._events.append(Notification(method, params))
+
+    # Questions in the older era
+
+    def _ask_directly(self, request: Request, asked: Mapping[str, Json], token: str) -> None:
+        self._move(request, "ask")
+        if self.at_eof:
+            return self._send_error(request, _unanswerable(), "abort")
+        # Unguessable, since over HTTP an answer finds its question by id. The key lets our own client show it.
+        prefix = self.settings.random(12).hex()
+        asking = self._asking[request] = _Asking(token, {f"{prefix}:{key}": key for key in asked})
+        for id, key in asking.waiting.items():
+            self._questions[id] = request
+            params = questions.project(asked[key], request.revision, id)
+            self._out.append((envelope.request(id, asked[key]["method"], params), request, ONGOING))
+        self._resume_if_answered(request)
+
+    def awaits(self, id: Id) -> bool:
+        """Whether this is the id of a question that has not been answered."""
+        return id in self._questions
+
+    def _receive_answer(self, message: Envelope, data: bytes) -> None:
+        if message.result is None and message.error is None:
+            kind: Any = "response" if {"result", "error"} & json.decode(data).keys() else "request"
+            reason = "A message has a method, a result or an error."
+            return self._receive_malformed(Malformed(errors.INVALID_REQUEST, reason, message.id, kind))
+        request = self._questions.pop(message.id, None)
+        if request is None:
+            return
+        asking = self._asking[request]
+        key = asking.waiting.pop(message.id)  # type: ignore[arg-type]
+        if message.error is not None:
+            cause = PeerError.from_wire(message.error)
+            return self._abort(request, RpcError(errors.INTERNAL_ERROR, f"The client did not answer {key!r}: {cause}"))
+        asking.answers[key] = json.decode(data)["result"]
+        self._resume_if_answered(request)
+
+    def _resume_if_answered(self, request: Request) -> None:
+        asking = self._asking[request]
+        if asking.waiting:
+            return
+        try:
+            request.round = rounds.resume(self.settings, request, self.principal, asking.token, asking.answers)
+        except RpcError as error:
+            return self._abort(request, error)
+        del self._asking[request]
+        self._move(request, "answer")
+        self._events.append(request)
+
+    # What the engine answers itself
+
+    def _serve_now(self, request: Request) -> None:
+        try:
+            result = self.serve(request)
+        except RpcError as error:
+            return self._abort(request, error)
+        if result is not None:
+            self.respond(request, result)
+
+    def serve(self, request: Request, allow: Callable[[Topic], bool] | None = None) -> Json | None:
+        """Carry out one of the engine's own methods, and return its result or raise its error.
+
+        None means a listen, which the engine ends. `allow` narrows what may be subscribed to.
+        """
+        if request.method == "subscriptions/listen":
+            self._listen(request, builtin.topics(self.settings, request, allow))
+            return None
+        if request.method == "initialize":
+            self.join(request.session)
+        return builtin.result(self.settings, request, allow)
+
+    def join(self, session: Session | None) -> None:
+        """Carry an older client's session, and the change notices that are sent to it."""
+        self.session = session
+        self.settings.enrol(self, not self.at_eof)
+
+    def _listen(self, request: Request, topics: list[Topic]) -> None:
+        if request.phase is not OPEN:
+            return
+        agreed = types.ListenParams(
+            subscriptions.filter_of(self.settings.notices, topics), meta={SUBSCRIPTION_ID: request.id}
+        )
+        self._listens[request] = frozenset(topics)
+        self.settings.enrol(self, True)
+        self._stream(request, "notifications/subscriptions/acknowledged", agreed)
+        if not topics or self.at_eof:
+            self._close_listen(request)
+
+    def _close_listen(self, request: Request) -> None:
+        self._end_listening(request)
+        self.respond(request, {"_meta": {SUBSCRIPTION_ID: request.id}})
+
+    def _end_listening(self, request: Request) -> None:
+        if self._listens.pop(request, None) is not None and not self._listens and self.session is None:
+            self.settings.enrol(self, False)
+
+    def listens_for(self, topic: Topic) -> bool:
+        """Safe from any thread."""
+        return self._session_wants(topic) or any(topic in topics for topics in self._listens.copy().values())
+
+    def _session_wants(self, topic: Topic) -> bool:
+        method, subject = topic
+        if self.session is None or self.at_eof:
+            return False
+        notice = self.settings.notices.get(method)
+        if notice and notice.subject:
+            return subject in self.session.subscribed
+        return notice is None or declares(self.settings.capabilities, notice.capability)
+
+    def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """Send a change notice to whatever listens for it: 2026 subscriptions, and an older client's session."""
+        topic = subscriptions.topic_of(self.settings.notices, method, params)
+        for request, topics in self._listens.items():
+            if topic in topics:
+                meta = {**(params or {}).get("_meta", {}), SUBSCRIPTION_ID: request.id}
+                self._stream(request, method, {**(params or {}), "_meta": meta})
+        if self._session_wants(topic):
+            self._stream(None, method, params)
+
+
+def _unanswerable() -> RpcError:
+    return RpcError(errors.INTERNAL_ERROR, "The connection was closed before the client answered a question.")

@@ -1,0 +1,70 @@
+"""What all the connections of one server share."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+from ..wire import json
+from ..wire.envelope import SERVER_INFO
+from ..wire.types import Json
+from . import world
+from .limits import Limits
+from .projection import plain
+from .revisions import NOTICES, spoken
+from .seal import PROCESS_LEDGER, Ledger, Sealer, Secret
+from .subscriptions import topic_of
+
+if TYPE_CHECKING:
+    from .server import ServerConnection
+
+
+class ServerSettings:
+    """`info` adds to the server's description: `title`, `description`, `icons`, `websiteUrl`."""
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        version: str,
+        capabilities: Mapping[str, Any] | None = None,
+        instructions: str | None = None,
+        info: Mapping[str, Any] | None = None,
+        versions: Iterable[str] | None = None,
+        secret: Secret | None = None,
+        limits: Limits | None = None,
+        clock: Callable[[], float] = world.clock,
+        random: Callable[[int], bytes] = world.random,
+        ledger: Ledger = PROCESS_LEDGER,
+    ) -> None:
+        self.info: Json = plain({"name": name, "version": version, **(info or {})})
+        self.capabilities: Json = plain(capabilities or {})
+        self.instructions = instructions
+        self.revisions = spoken(versions)
+        self.stateless = {version: revision for version, revision in self.revisions.items() if revision.stateless}
+        self.older = [revision for revision in self.revisions.values() if not revision.stateless]
+        self.limits = limits or Limits()
+        self.clock = clock
+        self.random = random
+        self.sealer = Sealer(secret, random)
+        self.ledger = ledger
+        self.notices = dict(NOTICES)
+        # The members that end each complete 2026 result, for callers that encode their own.
+        self.stamp = b',"resultType":"complete","_meta":%b' % json.encode({SERVER_INFO: self.info})
+        # When set, requests that the engine would answer itself come out as events, to be passed to `serve`.
+        self.intercept = False
+        # Weak, so that a connection which its owner simply drops is not kept.
+        self._listening: dict[ref[ServerConnection], None] = {}
+
+    def enrol(self, connection: "ServerConnection", listening: bool) -> None:
+        if listening:
+            self._listening[ref(connection, lambda gone: self._listening.pop(gone, None))] = None
+        else:
+            self._listening.pop(ref(connection), None)
+
+    def broadcast(self, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """Send a change notice to every connection that listens for it. Safe from any thread."""
+        topic = topic_of(self.notices, method, params)
+        for weak in self._listening.copy():
+            connection = weak()
+            if connection is not None and connection.listens_for(topic):
+                connection.post(connection.notify, method, params, replaces=topic)

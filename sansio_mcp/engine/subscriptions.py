@@ -1,0 +1,46 @@
+"""Listen filters, and the topics that they select."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..wire.errors import INVALID_PARAMS, RpcError
+from ..wire.types import Json
+from .revisions import Notice, declares
+
+# A notification's method and, where it is about one thing, which.
+Topic = tuple[str, str | None]
+
+
+def topic_of(notices: Mapping[str, Notice], method: str, params: Mapping[str, Any] | None) -> Topic:
+    key = notices[method].subject if method in notices else None
+    subject = (params or {}).get(key) if key else None
+    return method, subject if isinstance(subject, str) else None
+
+
+def select(notices: Mapping[str, Notice], filter: Mapping[str, Any], capabilities: Json) -> list[Topic]:
+    """The topics that a filter asks for and the server promises."""
+    topics: list[Topic] = []
+    for method, notice in notices.items():
+        wanted = filter.get(notice.filter)
+        if wanted is None:
+            continue
+        if notice.subject is None and isinstance(wanted, bool):
+            subjects: list[Any] = [None] if wanted else []
+        elif notice.subject and isinstance(wanted, list | tuple) and all(isinstance(item, str) for item in wanted):
+            subjects = list(dict.fromkeys(wanted))
+        else:
+            expected = "a list of strings" if notice.subject else "true or false"
+            raise RpcError(INVALID_PARAMS, f"The filter {notice.filter} must be {expected}.")
+        if declares(capabilities, notice.capability):
+            topics += [(method, subject) for subject in subjects]
+    return topics
+
+
+def filter_of(notices: Mapping[str, Notice], topics: Iterable[Topic]) -> Json:
+    filter: Json = {}
+    for method, subject in topics:
+        if subject is None:
+            filter[notices[method].filter] = True
+        else:
+            filter.setdefault(notices[method].filter, []).append(subject)
+    return filter

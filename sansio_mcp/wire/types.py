@@ -1,0 +1,404 @@
+"""The protocol's values as Python types. One set serves all five revisions: a field that one lacks is None.
+
+Capabilities and JSON Schemas are open-ended, so they stay dicts.
+"""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import UNSET, Struct, field
+
+T = TypeVar("T")
+Json = dict[str, Any]
+Role = Literal["user", "assistant"]
+LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
+
+
+class _Value(Struct, rename="camel", omit_defaults=True, repr_omit_defaults=True):
+    pass
+
+
+class _WithMeta(_Value, kw_only=True):
+    meta: Json | None = field(default=None, name="_meta")
+
+
+class Icon(_Value):
+    src: str
+    mime_type: str | None = None
+    sizes: list[str] | None = None
+    theme: Literal["light", "dark"] | None = None
+
+
+class Annotations(_Value):
+    audience: list[Role] | None = None
+    priority: float | None = None
+    last_modified: str | None = None
+
+
+class _Described(_WithMeta, kw_only=True):
+    title: str | None = None
+    description: str | None = None
+    icons: list[Icon] | None = None
+
+
+class Implementation(_Described):
+    name: str
+    version: str
+    website_url: str | None = None
+
+
+# What a server lists
+
+
+class ToolAnnotations(_Value):
+    title: str | None = None
+    read_only_hint: bool | None = None
+    destructive_hint: bool | None = None
+    idempotent_hint: bool | None = None
+    open_world_hint: bool | None = None
+
+
+class Tool(_Described):
+    name: str
+    input_schema: Json
+    output_schema: Json | None = None
+    annotations: ToolAnnotations | None = None
+    execution: Json | None = None
+
+
+class Resource(_Described):
+    uri: str
+    name: str
+    mime_type: str | None = None
+    size: int | None = None
+    annotations: Annotations | None = None
+
+
+class ResourceTemplate(_Described):
+    uri_template: str
+    name: str
+    mime_type: str | None = None
+    annotations: Annotations | None = None
+
+
+class PromptArgument(_Value):
+    name: str
+    title: str | None = None
+    description: str | None = None
+    required: bool | None = None
+
+
+class Prompt(_Described):
+    name: str
+    arguments: list[PromptArgument] | None = None
+
+
+# Content. Binary data is bytes here and base64 on the wire.
+
+
+class ResourceContents(_WithMeta):
+    """Holds `text` or `blob`, never both."""
+
+    uri: str
+    text: str | None = None
+    blob: bytes | None = None
+    mime_type: str | None = None
+
+
+class _Block(_WithMeta, kw_only=True, tag_field="type"):
+    annotations: Annotations | None = None
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class TextContent(_Block, tag="text"):
+    text: str
+
+
+class ImageContent(_Block, tag="image"):
+    data: bytes
+    mime_type: str
+
+
+class AudioContent(_Block, tag="audio"):
+    data: bytes
+    mime_type: str
+
+
+class ResourceLink(_Block, tag="resource_link"):
+    uri: str
+    name: str
+    title: str | None = None
+    description: str | None = None
+    mime_type: str | None = None
+    size: int | None = None
+    icons: list[Icon] | None = None
+
+
+class EmbeddedResource(_Block, tag="resource"):
+    resource: ResourceContents
+
+
+Content = TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource
+
+
+class ToolUseContent(_Block, tag="tool_use"):
+    id: str
+    name: str
+    input: Json
+
+
+class ToolResultContent(_Block, tag="tool_result"):
+    tool_use_id: str
+    content: list[Content]
+    structured_content: Any = UNSET
+    is_error: bool | None = None
+
+
+SamplingContent = TextContent | ImageContent | AudioContent | ToolUseContent | ToolResultContent
+
+
+class PromptMessage(_Value):
+    role: Role
+    content: Content
+
+
+class SamplingMessage(_WithMeta):
+    role: Role
+    content: SamplingContent | list[SamplingContent]
+
+
+# Questions to the client, and its answers
+
+
+class ModelPreferences(_Value):
+    hints: list[Json] | None = None
+    cost_priority: float | None = None
+    speed_priority: float | None = None
+    intelligence_priority: float | None = None
+
+
+class CreateMessageParams(_WithMeta):
+    messages: list[SamplingMessage]
+    max_tokens: int
+    system_prompt: str | None = None
+    model_preferences: ModelPreferences | None = None
+    include_context: Literal["none", "thisServer", "allServers"] | None = None
+    temperature: float | None = None
+    stop_sequences: list[str] | None = None
+    metadata: Json | None = None
+    tools: list[Tool] | None = None
+    tool_choice: Json | None = None
+
+
+class CreateMessageResult(SamplingMessage):
+    model: str
+    stop_reason: str | None = None
+
+    @property
+    def text(self) -> str:
+        blocks = self.content if isinstance(self.content, list) else [self.content]
+        return "".join(block.text for block in blocks if isinstance(block, TextContent))
+
+
+class ElicitParams(_WithMeta):
+    """A form (`requested_schema`), or a `url` to visit."""
+
+    message: str
+    mode: Literal["form", "url"] | None = None
+    requested_schema: Json | None = None
+    url: str | None = None
+    elicitation_id: str | None = None
+
+
+class ElicitResult(_WithMeta):
+    action: Literal["accept", "decline", "cancel"]
+    content: Json | None = None
+
+
+class Root(_WithMeta):
+    uri: str
+    name: str | None = None
+
+
+class ListRootsResult(_WithMeta):
+    roots: list[Root]
+
+
+# Parameters of requests and notifications
+
+
+class EmptyParams(_WithMeta):
+    pass
+
+
+class InitializeParams(_WithMeta):
+    protocol_version: str
+    capabilities: Json | None = None
+    client_info: Json | None = None
+
+
+class ListParams(_WithMeta):
+    cursor: str | None = None
+
+
+class _Resumable(_WithMeta, kw_only=True):
+    input_responses: Json | None = None
+    request_state: str | None = None
+
+
+class NamedParams(_Resumable):
+    """Of `tools/call` and `prompts/get`."""
+
+    name: str
+    arguments: Json | None = None
+    task: Json | None = None
+
+
+class UriParams(_Resumable):
+    uri: str
+
+
+class Reference(_Value):
+    type: Literal["ref/prompt", "ref/resource"]
+    name: str | None = None
+    title: str | None = None
+    uri: str | None = None
+
+
+class Argument(_Value):
+    name: str
+    value: str
+
+
+class CompletionContext(_Value):
+    arguments: dict[str, str] | None = None
+
+
+class CompleteParams(_WithMeta):
+    ref: Reference
+    argument: Argument
+    context: CompletionContext | None = None
+
+
+class ListenParams(_WithMeta):
+    notifications: Json
+
+
+class SetLevelParams(_WithMeta):
+    level: LogLevel
+
+
+class CancelledParams(_WithMeta):
+    request_id: int | str
+    reason: str | None = None
+
+
+class Progress(_WithMeta):
+    progress_token: int | str
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+class LogMessage(_WithMeta):
+    level: LogLevel
+    data: Any
+    logger: str | None = None
+
+
+# Results
+
+
+class Result(_WithMeta, kw_only=True):
+    result_type: str | None = None
+
+
+class _Cacheable(Result, kw_only=True):
+    ttl_ms: int | None = None
+    cache_scope: Literal["public", "private"] | None = None
+
+
+class _Page(_Cacheable, kw_only=True):
+    next_cursor: str | None = None
+
+
+class InitializeResult(Result):
+    protocol_version: str
+    capabilities: Json | None = None
+    server_info: Json | None = None
+    instructions: str | None = None
+
+
+class DiscoverResult(_Cacheable):
+    supported_versions: list[str]
+    capabilities: Json
+    instructions: str | None = None
+
+
+class ListToolsResult(_Page):
+    tools: list[Tool]
+
+
+class ListPromptsResult(_Page):
+    prompts: list[Prompt]
+
+
+class ListResourcesResult(_Page):
+    resources: list[Resource]
+
+
+class ListResourceTemplatesResult(_Page):
+    resource_templates: list[ResourceTemplate]
+
+
+class CallToolResult(Result):
+    content: list[Content]
+    # UNSET, since null is a value that a tool may return.
+    structured_content: Any = UNSET
+    is_error: bool | None = None
+
+
+class GetPromptResult(Result):
+    messages: list[PromptMessage]
+    description: str | None = None
+
+
+class ReadResourceResult(_Cacheable):
+    contents: list[ResourceContents]
+
+
+class Completion(_Value):
+    values: list[str]
+    total: int | None = None
+    has_more: bool | None = None
+
+
+class CompleteResult(Result):
+    completion: Completion
+
+
+class InputRequiredResult(Result):
+    input_requests: dict[str, Json] | None = None
+    request_state: str | None = None
+
+
+# Whole messages
+
+
+class ErrorObject(_Value):
+    code: int
+    message: str
+    data: Any = UNSET
+
+
+class Message(_Value, Generic[T]):
+    """Any JSON-RPC message, or a question; `T` is the type of its `params` or `result`."""
+
+    jsonrpc: Literal["2.0"] | None = None
+    id: int | str | None = None
+    method: str | None = None
+    params: T | None = None
+    result: T | None = None
+    error: ErrorObject | None = None
