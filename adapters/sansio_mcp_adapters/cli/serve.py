@@ -1,0 +1,58 @@
+"""`sansio-mcp serve`."""
+
+import argparse
+import importlib.util
+import os
+import sys
+from types import ModuleType
+
+from sansio_mcp import App, Misuse
+
+from .. import launch, stdio
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="server.py[:app]", help="a file or module, and the name of its App")
+    parser.add_argument("--listen", default="stdio", metavar="stdio|URL|PORT")
+    parser.add_argument("--runtime", default="auto", choices=launch.RUNTIMES)
+    parser.set_defaults(command=serve)
+
+
+def serve(options: argparse.Namespace) -> None:
+    if options.listen == "stdio":
+        stdio.claim()  # before the server's own top level can print
+    launch.run(load(options.target), options.listen, runtime=options.runtime)
+
+
+def load(target: str) -> App:
+    source, colon, name = target.rpartition(":")
+    if not colon or not name.isidentifier():  # the colon may be a Windows drive's
+        source, name = target, ""
+    module = _import(source)
+    apps = {key: value for key, value in vars(module).items() if isinstance(value, App)}
+    if not name and len(set(apps.values())) == 1:
+        return next(iter(apps.values()))
+    if (name or "app") not in apps:
+        found = f"it has {', '.join(apps)}; choose one as {source}:NAME" if apps else 'add `app = App("name")`'
+        raise Misuse(f"{source} has no App called {name or 'app'!r}: {found}.")
+    return apps[name or "app"]
+
+
+def _import(source: str) -> ModuleType:
+    if not source.endswith(".py"):
+        sys.path.insert(0, os.getcwd())
+        try:
+            return importlib.import_module(source)
+        except ModuleNotFoundError as error:
+            if not f"{source}.".startswith(f"{error.name}."):
+                raise
+            raise Misuse(f"There is no module {source!r}; a file's name must end in .py.") from None
+    folder, file = os.path.split(os.path.abspath(source))
+    name = file.removesuffix(".py")
+    spec = importlib.util.spec_from_file_location(f"{name}_" if name in sys.modules else name, source)
+    if not os.path.isfile(source) or spec is None or spec.loader is None:
+        raise Misuse(f"There is no file {source!r}.")
+    sys.path.insert(0, folder)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

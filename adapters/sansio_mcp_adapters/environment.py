@@ -1,0 +1,21 @@
+"""What every adapter does to an app before serving it."""
+
+import os
+from typing import TYPE_CHECKING
+
+from sansio_mcp import Misuse
+from sansio_mcp.engine.seal import Sealer
+
+if TYPE_CHECKING:
+    from sansio_mcp import App
+
+SECRET = "SANSIO_MCP_SECRET"
+
+
+def prepare(app: "App", blocking_runtime: str | None = None) -> None:
+    """`blocking_runtime` names a runtime that cannot await."""
+    if blocking_runtime and app.async_handlers:
+        names = ", ".join(app.async_handlers)
+        raise Misuse(f"The {blocking_runtime} runtime cannot run async handlers ({names}); use asyncio or trio.")
+    if os.environ.get(SECRET) and not app.settings.sealer.configured:
+        app.settings.sealer = Sealer(os.environ[SECRET].split(","))

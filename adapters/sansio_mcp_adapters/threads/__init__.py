@@ -1,0 +1,5 @@
+"""Blocking I/O and a bounded pool of threads."""
+
+from .server import serve
+
+__all__ = ["serve"]

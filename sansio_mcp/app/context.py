@@ -1,0 +1,309 @@
+"""What a handler can see of its request, and do about it."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
+
+import msgspec
+from msgspec import Raw
+
+from ..engine import questions, rounds, seal
+from ..engine.effects import ASYNC, THREAD, Run
+from ..engine.events import Request
+from ..engine.lifecycle import OPEN
+from ..engine.projection import plain
+from ..engine.revisions import CUSTOM, METHODS
+from ..engine.server import ServerConnection
+from ..wire import json, types
+from ..wire.errors import INVALID_PARAMS, Misuse, RpcError
+from ..wire.types import Json
+from ..wire.validation import Validator
+from .schema import Form, InvalidValue
+
+if TYPE_CHECKING:
+    from ..http.credentials import Identity
+    from ..http.values import HttpRequest
+
+T = TypeVar("T")
+Listing = types.Tool | types.Prompt | types.Resource | types.ResourceTemplate
+
+
+class Unwind(BaseException):
+    """Ends a run that needs an answer. It is no Exception, so `except Exception` lets it by."""
+
+
+class Context:
+    """Declare a parameter of this type to be given one. Nothing here is awaited but `remember_async`.
+
+    A question returns its answer if that has come. Otherwise it ends this run, and the handler is run again from the
+    top once it has. So ask first, then act.
+    """
+
+    def __init__(self, connection: ServerConnection, request: Request, validator: Validator) -> None:
+        self.connection = connection
+        self.event = request
+        self.locals: Json = {}
+        """For middleware to hand values to the handler."""
+        self._validator = validator
+        self._count = 0
+        self._gathering = False
+        self._hidden: list[Callable[[Listing], bool]] = []
+        self._remembered: Json = dict(request.state or {})
+        # Once either is set it is the reply, whatever the handler goes on to do.
+        self._questions: dict[str, Json] = {}
+        self._refusal: RpcError | None = None
+
+    @property
+    def principal(self) -> str | None:
+        return self.connection.principal
+
+    @property
+    def request(self) -> Any:
+        """Whatever the host passed as `request=`."""
+        return self.connection.request
+
+    @property
+    def http(self) -> "HttpRequest | None":
+        """The URL and headers of the HTTP request, or of the WebSocket's upgrade."""
+        return getattr(self.connection.transport, "http", None)
+
+    @property
+    def identity(self) -> "Identity | None":
+        """The scopes and claims of the caller's token, where the server has `auth=`."""
+        return getattr(self.connection.transport, "identity", None)
+
+    @property
+    def method(self) -> str:
+        return self.event.method
+
+    @property
+    def target(self) -> Any:
+        """The name of the tool or prompt, or the URI of the resource."""
+        return self.event.target
+
+    @property
+    def params(self) -> Json:
+        return self.event.params
+
+    @property
+    def meta(self) -> Json:
+        return self.event.meta
+
+    @property
+    def version(self) -> str:
+        return self.event.version
+
+    @property
+    def capabilities(self) -> Json:
+        return self.event.capabilities
+
+    @property
+    def client_info(self) -> Json | None:
+        return self.event.client_info
+
+    @property
+    def cancelled(self) -> bool:
+        return self.event.cancelled
+
+    def can(self, capability: str) -> bool:
+        """Whether the client has "elicitation.form", "elicitation.url", "sampling", "sampling.tools" or "roots"."""
+        return questions.can(self.capabilities, self.event.revision, capability)
+
+    # Telling
+
+    def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
+        # Checked here, because it is encoded later on another thread, where an error would have nobody to go to.
+        if not isinstance(message, str | None) or not all(map(_is_finite, (progress, total or 0))):
+            raise Misuse("progress and total are finite numbers, and message is a string.")
+        if self.event.head_meta.progress_token is not None:
+            send = self.connection.send_progress
+            self.connection.post(self._while_open, send, progress, total, message, replaces=self.event)
+
+    def log(self, data: Any, level: types.LogLevel = "info", logger: str | None = None) -> None:
+        if self.connection.wants_log(self.event, level):
+            name = None if logger is None else str(logger)
+            self.connection.post(self._while_open, self.connection.send_log, level, Raw(json.encode(data)), name)
+
+    def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """Send a notification of your own as part of this request."""
+        self.connection.post(self._while_open, self.connection.send_chunk, method, plain(params))
+
+    def close_stream(self) -> None:
+        """Let a 2025-11-25 client's HTTP response go; it fetches the rest by resuming. Elsewhere this does nothing."""
+        if close := getattr(self.connection.transport, "close_stream", None):
+            self.connection.post(self._while_open, close)
+
+    def _while_open(self, send: Callable[..., None], *args: Any) -> None:
+        if self.event.phase is OPEN:
+            send(self.event, *args)
+
+    # Asking
+
+    def confirm(self, message: str, *, key: str | None = None, about: Any = None) -> bool:
+        """True if the user accepts. `about` joins the question's identity: if it changes, they are asked afresh."""
+        params = {"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {}}}
+        return bool(self.ask(questions.ELICIT, params, key=key, about=about)["action"] == "accept")
+
+    @overload
+    def elicit(
+        self, message: str, form: type[T], *, key: str | None = None, about: Any = None, unsealed: bool = False
+    ) -> T | None: ...
+    @overload
+    def elicit(self, message: str, *, url: str, key: str | None = None, about: Any = None) -> bool: ...
+    @overload
+    def elicit(
+        self, message: str, form: Any = str, *, key: str | None = None, about: Any = None, unsealed: bool = False
+    ) -> Any: ...
+
+    def elicit(
+        self,
+        message: str,
+        form: Any = str,
+        *,
+        url: str | None = None,
+        key: str | None = None,
+        about: Any = None,
+        unsealed: bool = False,
+    ) -> Any:
+        """A value of the type (or JSON Schema) `form`, or None if the user declines.
+
+        With `url`, whether the user agreed to go there. `unsealed=True` also takes an answer that comes with no state,
+        which is then worth no more than an argument.
+        """
+        if url is not None:
+            params = {"mode": "url", "message": message, "url": url}
+            return self.ask(questions.ELICIT, params, key=key, about=about)["action"] == "accept"
+        shape = Form(form, validator=self._validator)
+        fields = {"mode": "form", "message": message, "requestedSchema": shape.schema}
+        answer = self.ask(questions.ELICIT, fields, key=key, about=about, unsealed=unsealed)
+        try:
+            return shape.convert(answer.get("content") or {}) if answer["action"] == "accept" else None
+        except InvalidValue as error:
+            self._refuse(RpcError(INVALID_PARAMS, f"The answer does not fit the form: {error}"))
+
+    def sample(
+        self,
+        messages: str | Sequence[types.SamplingMessage],
+        *,
+        max_tokens: int = 1024,
+        key: str | None = None,
+        about: Any = None,
+        **options: Any,
+    ) -> types.CreateMessageResult:
+        """Ask the client's model. `options` are fields of `types.CreateMessageParams`, such as `tools`."""
+        turns = [types.SamplingMessage("user", types.TextContent(messages))] if isinstance(messages, str) else messages
+        params = types.CreateMessageParams(list(turns), max_tokens, **options)
+        return msgspec.convert(self.ask(questions.SAMPLE, params, key=key, about=about), types.CreateMessageResult)
+
+    def roots(self, *, key: str | None = None) -> list[types.Root]:
+        return msgspec.convert(self.ask(questions.ROOTS, {}, key=key), types.ListRootsResult).roots
+
+    def ask(
+        self, method: str, params: Any, *, key: str | None = None, about: Any = None, unsealed: bool = False
+    ) -> Json:
+        """Any question as it goes on the wire, and its answer likewise."""
+        if not METHODS.get(self.method, CUSTOM).may_ask:
+            raise Misuse(f"Only tools, prompts and resources can ask questions, not {self.method}.")
+        question = plain({"method": method, "params": params, "about": about})
+        questions.check(question)
+        if unsealed and questions.is_confirmation(question):
+            raise Misuse("A yes-or-no question is an approval, so it cannot be unsealed.")
+        self._count += 1
+        key = key or f"question-{self._count}"
+        round = self.event.round
+        if not self._gathering:
+            self.unwind_if_latched()
+        if round.asked.get(key) == rounds.identity(question):
+            return dict(round.answers[key])
+        if unsealed and key in round.unsealed:
+            try:
+                rounds.check_answer(key, method, round.unsealed[key])
+            except RpcError as error:
+                self._refuse(error)
+            return dict(round.unsealed[key])
+        if self._questions.setdefault(key, question) != question:
+            self._questions.clear()
+            raise Misuse(f"Two different questions have the key {key!r}.")
+        raise Unwind
+
+    def gather(self, *asks: Callable[[], Any]) -> list[Any]:
+        """Put several questions in one round: `name, roots = ctx.gather(lambda: ctx.elicit("Name?"), ctx.roots)`."""
+        self.unwind_if_latched()
+        answers = []
+        self._gathering = True
+        base = self._count
+        try:
+            for number, ask in enumerate(asks, 1):
+                # Each counts from its own start, so keys stay the same however far the others get.
+                self._count = base + number * 1000
+                try:
+                    answers.append(ask())
+                except Unwind:
+                    pass
+        finally:
+            self._gathering = False
+        self.unwind_if_latched()
+        return answers
+
+    def _refuse(self, error: RpcError) -> NoReturn:
+        self._refusal = error
+        raise Unwind
+
+    def unwind_if_latched(self) -> None:
+        if self._questions or self._refusal:
+            raise Unwind
+
+    def latched(self) -> "RpcError | Asking | None":
+        """The reply, if a question or a refusal has settled it."""
+        return self._refusal or (Asking(self._questions, self._remembered or None) if self._questions else None)
+
+    # Remembering
+
+    def remember(self, key: str, function: Callable[[], T]) -> T:
+        """Call a function in the first round and return that same value in later ones. It is no idempotency key."""
+        return self._keep(key, self._remembered[key] if self._remembers(key) else function())
+
+    async def remember_async(self, key: str, function: Callable[[], Awaitable[T]]) -> T:
+        return self._keep(key, self._remembered[key] if self._remembers(key) else await function())
+
+    def _remembers(self, key: str) -> bool:
+        seal.cipher()  # a missing extra should fail before the function has had its effect
+        return key in self._remembered
+
+    def _keep(self, key: str, value: T) -> T:
+        import cbor2
+
+        try:
+            encoded = cbor2.dumps(value)
+        except cbor2.CBOREncodeError as error:
+            raise Misuse(f"The value to remember as {key!r} must be plain data: {error}.") from None
+        # Two copies: every round sees the same thing, however the handler changes its own.
+        self._remembered[key] = cbor2.loads(encoded)
+        copy: T = cbor2.loads(encoded)
+        return copy
+
+    # For middleware
+
+    def hide(self, predicate: Callable[[Listing], bool]) -> None:
+        """For this request, what the predicate picks is neither listed nor usable."""
+        self._hidden.append(predicate)
+
+    @property
+    def hides_any(self) -> bool:
+        return bool(self._hidden)
+
+    def hides(self, listing: Listing) -> bool:
+        return any(predicate(listing) for predicate in self._hidden)
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Run:
+        """Middleware yields this to have a blocking or async function called, and is sent its result."""
+        return Run(function, args, ASYNC if inspect.iscoroutinefunction(function) else THREAD)
+
+
+class Asking(msgspec.Struct):
+    questions: dict[str, Json]
+    state: Json | None
+
+
+def _is_finite(number: Any) -> bool:
+    return isinstance(number, int | float) and not isinstance(number, bool) and number - number == 0

@@ -1,0 +1,190 @@
+"""Calling a user's function: arguments in, and exactly one outcome out, whatever the function does."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack
+from typing import Any
+
+import attrs
+
+from ..engine.effects import ASYNC, INLINE, THREAD, Mode
+from ..engine.events import Request
+from ..engine.lifecycle import CANCELLED
+from ..engine.server import ServerConnection
+from ..wire import types
+from ..wire.errors import INTERNAL_ERROR, INVALID_PARAMS, McpError, Misuse, PeerError, RpcError
+from ..wire.validation import Validator
+from .context import Asking, Context, Unwind
+from .schema import InvalidValue, Signature
+
+# An encoded result, an error, or questions.
+Outcome = bytes | RpcError | Asking
+
+UNPROVIDED: Any = object()
+_NOT_WANTED = RpcError(INTERNAL_ERROR, "The request was cancelled.")
+
+
+class ToolError(McpError):
+    """Raise this to fail with a message for the model. The text of any other exception is kept from the peer."""
+
+    code = "tool_error"
+
+
+@attrs.define
+class Environment:
+    """What the handlers of one app share."""
+
+    validator: Validator
+    around: Any
+    provided: dict[Any, Any] = attrs.Factory(dict)
+
+    def injects(self, name: str, annotation: Any) -> bool:
+        return annotation is Context or any(annotation == kind for kind in self.provided)
+
+    def enter(self) -> Any:
+        reusable = hasattr(type(self.around), "__enter__") or hasattr(type(self.around), "__aenter__")
+        return self.around if reusable else self.around()
+
+
+class Handler:
+    """A registered function. Subclasses say where its arguments come from and what its value stands for."""
+
+    def __init__(
+        self,
+        label: str,
+        function: Callable[..., Any],
+        environment: Environment,
+        inline: bool,
+        schema: Mapping[str, Any] | None = None,
+        text: bool = False,
+    ) -> None:
+        self.label = label
+        self.function = function
+        self.environment = environment
+        self.signature = Signature(
+            function, injected=environment.injects, schema=schema, validator=environment.validator, text=text
+        )
+        if inline and self.signature.is_async:
+            raise TypeError("inline=True is for plain functions, and this one is async")
+        self.mode: Mode = ASYNC if self.signature.is_async else INLINE if inline else THREAD
+        self.call: Callable[..., Any] = self._call_async if self.signature.is_async else self._call
+        self.takes_context = Context in self.signature.injected.values()
+
+    def arguments(self, request: Request, values: Any) -> dict[str, Any]:
+        return self.signature.convert(values)
+
+    def render(self, connection: ServerConnection, request: Request, value: Any) -> bytes:
+        return connection.encode_result(request, {} if value is None else value)
+
+    def _call(self, connection: ServerConnection, request: Request, values: Any, ctx: Context | None) -> Outcome:
+        if request.phase is CANCELLED:
+            return _NOT_WANTED
+        try:
+            arguments = self.arguments(request, values)
+        except InvalidValue as error:
+            return self._invalid(connection, request, error)
+        except Exception as error:
+            return failure(self.label, error, connection, request, ctx)
+        try:
+            if self.signature.injected:
+                ctx = self._inject(arguments, connection, request, ctx)
+            if self.environment.around is None:
+                return self._conclude(connection, request, self.function(**arguments), ctx)
+            with self.environment.enter():
+                return self._conclude(connection, request, self.function(**arguments), ctx)
+            raise Misuse("The around= context manager suppressed an exception.")
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return failure(self.label, error, connection, request, ctx)
+
+    async def _call_async(
+        self, connection: ServerConnection, request: Request, values: Any, ctx: Context | None
+    ) -> Outcome:
+        if request.phase is CANCELLED:
+            return _NOT_WANTED
+        try:
+            arguments = self.arguments(request, values)
+        except InvalidValue as error:
+            return self._invalid(connection, request, error)
+        try:
+            if self.signature.injected:
+                ctx = self._inject(arguments, connection, request, ctx)
+            if self.environment.around is None:
+                return self._conclude(connection, request, await self.function(**arguments), ctx)
+            async with AsyncExitStack() as stack:
+                manager = self.environment.enter()
+                if hasattr(manager, "__aenter__"):
+                    await stack.enter_async_context(manager)
+                else:
+                    stack.enter_context(manager)
+                return self._conclude(connection, request, await self.function(**arguments), ctx)
+            raise Misuse("The around= context manager suppressed an exception.")
+        except BaseException as error:
+            if interrupts(error):
+                raise
+            if ctx and isinstance(error, TypeError) and "await" in str(error) and "can't be" in str(error):
+                hint = ToolError(f"{self.label} awaits what cannot be awaited. A Context's methods take no await.")
+                return failure(self.label, hint, connection, request, ctx)
+            return failure(self.label, error, connection, request, ctx)
+
+    def _inject(
+        self, arguments: dict[str, Any], connection: ServerConnection, request: Request, ctx: Context | None
+    ) -> Context | None:
+        if ctx is None and self.takes_context:
+            ctx = Context(connection, request, self.environment.validator)
+        for name, kind in self.signature.injected.items():
+            arguments[name] = ctx if kind is Context else self.environment.provided[kind]
+            if arguments[name] is UNPROVIDED:
+                raise Misuse(f"{kind!r} was declared, but app.provide has not been given its value.")
+        return ctx
+
+    def _conclude(self, connection: ServerConnection, request: Request, value: Any, ctx: Context | None) -> bytes:
+        # Inside `around`, so that it also sees a question that was swallowed and a value that cannot be sent.
+        if ctx is not None:
+            ctx.unwind_if_latched()
+        return self.render(connection, request, value)
+
+    def _invalid(self, connection: ServerConnection, request: Request, error: InvalidValue) -> Outcome:
+        return _tell(connection, request, INVALID_PARAMS, f"Invalid arguments for {self.label}: {error}")
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    else:
+        yield error
+
+
+def interrupts(error: BaseException) -> bool:
+    """Whether it holds a runtime's own cancellation, which must travel on up."""
+    return not all(isinstance(leaf, Exception | SystemExit | Unwind) for leaf in _leaves(error))
+
+
+def failure(
+    label: str, error: BaseException, connection: ServerConnection, request: Request, ctx: Context | None
+) -> Outcome:
+    """The reply to a request whose handler or middleware raised."""
+    if ctx is not None and (latched := ctx.latched()) is not None:
+        return latched
+    cause, *others = _leaves(error)
+    if not others and isinstance(cause, ToolError):
+        return _tell(connection, request, INTERNAL_ERROR, cause.message)
+    if not others and isinstance(cause, RpcError) and not isinstance(cause, PeerError):
+        return cause
+    if not (request.cancelled and interrupts(error)):
+        log_failure(label, error)
+    return _tell(connection, request, INTERNAL_ERROR, f"Internal error in {label}; the server's log has the cause.")
+
+
+def log_failure(label: str, error: BaseException) -> None:
+    import logging
+
+    logging.getLogger("sansio_mcp").error("Error in %s", label, exc_info=error)
+
+
+def _tell(connection: ServerConnection, request: Request, code: int, text: str) -> Outcome:
+    """A tool's failure is a result, so that the model reads it and can try again."""
+    if request.method != "tools/call":
+        return RpcError(code, text)
+    return connection.encode_result(request, types.CallToolResult([types.TextContent(str(text))], is_error=True))

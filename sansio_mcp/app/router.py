@@ -1,0 +1,111 @@
+"""From a request to the handler that it names, or straight to its result where no handler is needed."""
+
+from typing import Any
+
+from ..engine.events import Request
+from ..engine.revisions import CUSTOM, METHODS, RESOURCE_UPDATED
+from ..engine.server import ServerConnection
+from ..engine.subscriptions import Topic
+from ..wire import types
+from ..wire.envelope import NO_ARGUMENTS
+from ..wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
+from .catalog import Catalog
+from .context import Context
+from .entries import Cache, Prompt, Resource, Tool, choices, completion, not_found
+from .handler import Handler
+from .templates import TemplateIndex
+
+# A handler and the values for its arguments; or an encoded result; or None for a listen, which the engine ends.
+Route = tuple[Handler, Any] | bytes | None
+
+
+class Router:
+    """What `ctx` hides is treated exactly as if it did not exist."""
+
+    def __init__(self, page_size: int, cache: Cache) -> None:
+        self.tools: Catalog[Tool] = Catalog("tools", page_size, cache)
+        self.prompts: Catalog[Prompt] = Catalog("prompts", page_size, cache)
+        self.resources: Catalog[Resource] = Catalog("resources", page_size, cache)
+        self.templates: Catalog[Resource] = Catalog("resourceTemplates", page_size, cache)
+        self.index: TemplateIndex[Resource] = TemplateIndex()
+        self.completions: dict[tuple[str, str], Handler] = {}
+        self.methods: dict[str, Handler] = {}
+        self._cache = cache
+        self._lists: dict[str, Catalog[Any]] = {
+            "tools/list": self.tools,
+            "prompts/list": self.prompts,
+            "resources/list": self.resources,
+            "resources/templates/list": self.templates,
+        }
+
+    def route(self, connection: ServerConnection, request: Request, ctx: Context | None) -> Route:
+        """Raises the RpcError to reply with."""
+        method = request.method
+        if method == "tools/call":
+            name, arguments = request.head.name, request.head.arguments
+            tool = self.tools.entries.get(name) if type(name) is str else None
+            if tool is None or (ctx is not None and ctx.hides(tool.listing)):
+                raise _unknown("tool", name)
+            if memoryview(arguments)[0] != 0x7B:  # {
+                if bytes(arguments) != b"null":
+                    raise RpcError(INVALID_PARAMS, "arguments must be an object.")
+                arguments = NO_ARGUMENTS
+            return tool, arguments
+        if method in self._lists:
+            return self._lists[method].page(connection, request, ctx)
+        if method == "resources/read":
+            return self._resource(request.params_as(types.UriParams).uri, ctx)
+        if method == "prompts/get":
+            params = request.params_as(types.NamedParams)
+            return _visible(self.prompts.entries.get(params.name), "prompt", params.name, ctx), params.arguments or {}
+        if method == "completion/complete":
+            return self._completion(connection, request, ctx)
+        if method in self.methods:
+            return self.methods[method], {key: value for key, value in request.params.items() if key != "_meta"}
+        if not METHODS.get(method, CUSTOM).builtin:
+            raise RpcError(METHOD_NOT_FOUND, f"This server has no method {method[:200]!r}.")
+        result = connection.serve(request, lambda topic: self._may_follow(topic, ctx))
+        hints = self._cache.hints() if METHODS[method].cacheable else {}
+        return None if result is None else connection.encode_result(request, result | hints)
+
+    def _resource(self, uri: str, ctx: Context | None) -> tuple[Resource, Any]:
+        try:
+            found = (self.resources.entries[uri], {}) if uri in self.resources.entries else self.index.match(uri)
+        except ValueError as error:
+            raise RpcError(INVALID_PARAMS, f"The URI is refused: {error}") from None
+        if found is None or (ctx is not None and ctx.hides(found[0].listing)):
+            raise not_found(uri)
+        return found
+
+    def _may_follow(self, topic: Topic, ctx: Context | None) -> bool:
+        method, uri = topic
+        if method == RESOURCE_UPDATED and uri is not None and ctx is not None and ctx.hides_any:
+            try:
+                self._resource(uri, ctx)
+            except RpcError:
+                return False
+        return True
+
+    def _completion(self, connection: ServerConnection, request: Request, ctx: Context | None) -> Route:
+        params = request.params_as(types.CompleteParams)
+        name, typed = params.argument.name, params.argument.value
+        owner: Prompt | Resource
+        if params.ref.type == "ref/prompt":
+            owner = _visible(self.prompts.entries.get(params.ref.name or ""), "prompt", params.ref.name, ctx)
+        else:
+            uri = params.ref.uri or ""
+            owner = _visible(self.templates.entries.get(uri) or self.resources.entries.get(uri), "resource", uri, ctx)
+        if handler := self.completions.get((owner.key, name)):
+            return handler, {"value": typed, "arguments": (params.context and params.context.arguments) or {}}
+        matches = [choice for choice in choices(owner, name) if choice.casefold().startswith(typed.casefold())]
+        return connection.encode_result(request, completion(matches))
+
+
+def _visible(entry: Prompt | Resource | None, kind: str, name: Any, ctx: Context | None) -> Prompt | Resource:
+    if entry is None or (ctx is not None and ctx.hides(entry.listing)):
+        raise _unknown(kind, name)
+    return entry
+
+
+def _unknown(kind: str, name: Any) -> RpcError:
+    return RpcError(INVALID_PARAMS, f"There is no {kind} {repr(name)[:200]}.")
