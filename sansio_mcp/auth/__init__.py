@@ -1,1 +1,30 @@
-"""OAuth: client flows and the resource-server guard."""
+"""OAuth for clients and resource servers, as flows that yield HTTP requests.
+
+`sansio_mcp_adapters.oauth` has the same, ready to use.
+"""
+
+from ..http.credentials import Identity
+from .client import PureOAuth
+from .discovery import issuer_of
+from .errors import OAuthError, SignInRequired
+from .grants import ClientCredentials, CrossAppAccess, WorkloadIdentity
+from .guard import PureResourceServer
+from .records import Storage
+from .signin import Headless, WebRedirect
+from .verifiers import Introspection
+
+__all__ = [
+    "ClientCredentials",
+    "CrossAppAccess",
+    "Headless",
+    "Identity",
+    "Introspection",
+    "OAuthError",
+    "PureOAuth",
+    "PureResourceServer",
+    "SignInRequired",
+    "Storage",
+    "WebRedirect",
+    "WorkloadIdentity",
+    "issuer_of",
+]

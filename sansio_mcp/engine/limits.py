@@ -29,6 +29,7 @@ class Limits:
     verified_tokens: int = 10_000
     key_age: float = 600.0
     key_retry_time: float = 5.0
+    key_wait_time: float = 5.0
     key_outage_time: float = 21_600.0
 
     def exceeded(self, name: str, what: str) -> str:

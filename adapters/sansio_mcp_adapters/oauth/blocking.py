@@ -1,0 +1,51 @@
+"""Running a flow when there is no connection to run it."""
+
+import http.client
+import urllib.request
+from typing import Any, TypeVar
+
+from sansio_mcp.auth.urls import Zone, parse
+from sansio_mcp.engine.effects import Run
+from sansio_mcp.engine.limits import Limits
+from sansio_mcp.http.credentials import Flow
+from sansio_mcp.http.values import HttpRequest, HttpResponse
+from sansio_mcp.wire.errors import ConnectionClosed, LimitExceeded
+
+T = TypeVar("T")
+
+
+def fetch(request: HttpRequest) -> HttpResponse:
+    url, limits = parse(request.url), Limits()
+    # With no other handlers, it follows no redirect and raises for no status.
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(
+        urllib.request.HTTPSHandler() if url.origin.startswith("https") else urllib.request.HTTPHandler()
+    )
+    if url.zone is not Zone.LOOPBACK:
+        opener.add_handler(urllib.request.ProxyHandler())
+    headers = {"user-agent": "sansio-mcp", **request.headers}
+    outgoing = urllib.request.Request(request.url, request.body or None, headers, method=request.method)
+    try:
+        with opener.open(outgoing, timeout=limits.idle_time) as response:
+            body = response.read(limits.message_size + 1)
+    except (OSError, http.client.HTTPException) as error:
+        raise ConnectionClosed(f"The request to {url.origin} failed: {error}") from None
+    if len(body) > limits.message_size:
+        raise LimitExceeded(limits.exceeded("message_size", f"The reply of {url.origin}"))
+    fields = {name.lower(): ", ".join(response.headers.get_all(name)) for name in response.headers}
+    return HttpResponse(response.status, fields, body)
+
+
+def run_flow(flow: Flow[T]) -> T:
+    resume: Any = flow.send
+    value: Any = None
+    while True:
+        try:
+            step = resume(value)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        try:
+            resume, value = flow.send, step.function(*step.args) if isinstance(step, Run) else fetch(step)
+        except BaseException as error:
+            resume, value = flow.throw, error

@@ -1,0 +1,154 @@
+"""The client's side: which token to send, and what to do when it is refused."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from ..engine.limits import Limits
+from ..http.credentials import Flow
+from ..http.values import HttpRequest, HttpResponse
+from ..wire.errors import LocalError, Misuse
+from .challenge import read_challenge, scope_list
+from .discovery import discover
+from .errors import OAuthError, refusal
+from .grants import ClientCredentials, Grant
+from .link import Link
+from .records import Storage, Token
+from .signin import SignIn, finish
+from .tokens import proof
+from .urls import Resolve, as_http, parse
+
+if TYPE_CHECKING:
+    from .jose import Signer
+
+# A token refused within this many seconds of being issued has not expired: another like it would fare no better.
+_NEW_FOR = 30
+
+
+@attrs.define(eq=False)
+class PureOAuth:
+    """`Credentials` for one user. `sansio_mcp_adapters.oauth.OAuth` is this with the world filled in."""
+
+    grant: Grant
+    storage: Storage = attrs.field(kw_only=True, repr=False)
+    resolve: Resolve = attrs.field(kw_only=True, repr=False)
+    pause: Callable[[float], object] = attrs.field(kw_only=True, repr=False)
+    issuer: str | None = attrs.field(default=None, kw_only=True)
+    client_id: str | None = attrs.field(default=None, kw_only=True)
+    client_secret: str | None = attrs.field(default=None, kw_only=True, repr=False)
+    private_key: str | bytes | Mapping[str, Any] | None = attrs.field(default=None, kw_only=True, repr=False)
+    key_id: str | None = attrs.field(default=None, kw_only=True)
+    client_metadata_url: str | None = attrs.field(default=None, kw_only=True)
+    client_name: str = attrs.field(default="sansio-mcp", kw_only=True)
+    scopes: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=scope_list)
+    dpop: bool = attrs.field(default=False, kw_only=True)
+    limits: Limits = attrs.field(factory=Limits, kw_only=True, repr=False)
+    clock: Callable[[], float] = attrs.field(default=time.time, kw_only=True, repr=False)
+    signer: "Signer | None" = attrs.field(default=None, init=False, repr=False)
+    _links: dict[str, Link] = attrs.field(factory=dict, init=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.grant, Grant):
+            raise Misuse("The first argument says how to get a token, such as Browser() or ClientCredentials().")
+        if self.issuer:
+            parse(self.issuer)
+        elif self.client_id or not isinstance(self.grant, SignIn):
+            raise Misuse(
+                "Set issuer to the authorization server that these credentials are for, so that no other is sent them. "
+                "discover_issuer(url) tells which one a server names."
+            )
+        if self.client_secret and (self.private_key or not self.client_id):
+            raise Misuse("client_secret needs a client_id, and excludes private_key.")
+        if self.private_key and not (self.client_id or self.client_metadata_url):
+            raise Misuse("private_key needs a client_id or a client_metadata_url.")
+        if isinstance(self.grant, ClientCredentials) and not (self.client_secret or self.private_key):
+            raise Misuse("ClientCredentials needs a client_secret or a private_key.")
+        if (url := self.client_metadata_url) and not (url.startswith("https:") and parse(url).path.strip("/")):
+            raise Misuse("client_metadata_url must be an https URL with a path.")
+        if self.private_key or self.dpop:
+            from .jose import Signer
+
+            self.signer = Signer(self.private_key, self.key_id) if self.private_key else None
+
+    def authorize(self, request: HttpRequest) -> Flow[Mapping[str, str]]:
+        url = as_http(request.url)
+        link = self._links.get(url)
+        if link is None or link.token is None:
+            return {}
+        token: Token | None = link.token
+        if link.token.due(self.clock()):
+            token = yield from self._replace_due(link, link.token)
+        if token is None:
+            return {}
+        headers = {"authorization": token.header}
+        if token.scheme == "DPoP" and token.key:
+            target = HttpRequest(request.method, url)
+            headers["dpop"] = proof(token.key, target, link.server_nonce, self.clock(), token.value)
+        return headers
+
+    def _replace_due(self, link: Link, old: Token) -> Flow[Token | None]:
+        try:
+            if new := (yield from link.renew(old.header)):
+                link.token = new
+            elif not isinstance(self.grant, SignIn):
+                yield from link.keep((yield from self.grant.obtain(link, old.scopes)))
+            elif old.refresh_token or old.expired(self.clock()):
+                # The user is troubled only once the server refuses.
+                link.token = None
+        except LocalError as error:
+            # An issuer's outage need not fail calls while the old token lasts; a failure to store the new one must.
+            if old.expired(self.clock()) or error.code == "storage_error":
+                raise
+        return link.token
+
+    def recover(self, request: HttpRequest, response: HttpResponse, attempt: int) -> Flow[bool]:
+        url, sent = as_http(request.url), request.headers.get("authorization")
+        scheme, _, secret = (sent or "Bearer").partition(" ")
+        challenge = read_challenge(response.headers.get("www-authenticate", ""), scheme)
+        step_up = challenge.get("error") == "insufficient_scope"
+        if response.status != 401 and not step_up:
+            return False
+        refused = refusal("The MCP server", challenge, "invalid_token", [secret])
+        if attempt >= self.limits.auth_attempts:
+            limit = self.limits.exceeded("auth_attempts", "The number of refusals")
+            raise OAuthError(refused.code, f"{limit} {refused.message}")
+
+        wanted = scope_list(challenge.get("scope", ""))
+        link = self._links.get(url)
+        if link and link.token:
+            link.server_nonce = response.headers.get("dpop-nonce", link.server_nonce)
+            # Another call may have replaced the token while this one was on its way.
+            replaced = link.token.header != sent and (not step_up or set(wanted) <= set(link.token.scopes))
+            if replaced or challenge.get("error") == "use_dpop_nonce":
+                return True
+
+        # Each time, because a refusal is how we learn that the server has moved to another issuer.
+        resource, issuer = yield from discover(
+            parse(url), challenge.get("resource_metadata"), self.issuer, self.resolve
+        )
+        known, link = link, Link(self, resource, issuer)
+        if known and known.key == link.key:
+            link = attrs.evolve(known, resource=resource, issuer=issuer)
+
+        held = (yield from link.load()).token
+        had = held.scopes if held else ()
+        # Whether we got the refused token for this very request.
+        futile = bool(attempt and held and held.header == sent and self.clock() - held.issued_at < _NEW_FOR)
+        asked_before = {*self.scopes, *(wanted if step_up else ())} <= set(had)
+        if futile and asked_before and held and not held.refreshed:
+            raise refused
+        # A refresh cannot widen a token, but another process may have stored a wider one.
+        renewable = asked_before and not futile and not (step_up and held and held.header == sent)
+        if renewable and (token := (yield from link.renew(sent))):
+            link.token = token
+        else:
+            scopes = scope_list((*had, *self.scopes, *wanted)) or resource.scopes_supported
+            yield from link.keep((yield from self.grant.obtain(link, scopes)))
+        self._links[url] = link
+        return True
+
+    def finishing(self, redirect: str) -> Flow[None]:
+        """Finish a WebRedirect sign-in, given the address, or just the query, that the browser came back to."""
+        return finish(self, redirect)

@@ -1,0 +1,87 @@
+"""Ways to get a token with no user present."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import ClassVar, TypeAlias
+
+import attrs
+
+from ..http.credentials import Flow
+from .calls import call
+from .discovery import find_issuer
+from .link import Link
+from .records import Registration, Token
+from .tokens import form_request, read_reply
+
+JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
+
+# A function is called for each token request, because these tokens are short-lived.
+Supplied: TypeAlias = str | Callable[[], str | Awaitable[str]]
+
+
+class Grant(ABC):
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def obtain(self, link: Link, scopes: tuple[str, ...]) -> Flow[Token]: ...
+
+
+def _supplied(source: Supplied) -> Flow[str]:
+    token: str = source if isinstance(source, str) else (yield call(source))
+    return token.strip()
+
+
+def _redeem(link: Link, scopes: tuple[str, ...], **form: str) -> Flow[Token]:
+    return link.request_token({**form, "scope": " ".join(scopes)}, scopes, None, link.new_key())
+
+
+@attrs.frozen
+class ClientCredentials(Grant):
+    """The client acts as itself, with its `client_secret` or `private_key`."""
+
+    kind = "client"
+
+    def obtain(self, link: Link, scopes: tuple[str, ...]) -> Flow[Token]:
+        return _redeem(link, scopes, grant_type="client_credentials")
+
+
+@attrs.frozen
+class WorkloadIdentity(Grant):
+    """Trade the JWT that a platform gives this workload for a token (RFC 7523)."""
+
+    kind = "workload"
+    token: Supplied = attrs.field(repr=False)
+
+    def obtain(self, link: Link, scopes: tuple[str, ...]) -> Flow[Token]:
+        assertion = yield from _supplied(self.token)
+        return (yield from _redeem(link, scopes, grant_type=JWT_BEARER, assertion=assertion))
+
+
+@attrs.frozen
+class CrossAppAccess(Grant):
+    """Trade the user's enterprise ID token for a grant (RFC 8693), and that for a token.
+
+    `issuer`, `client_id` and `client_secret` here are those of the enterprise's identity provider.
+    """
+
+    kind = "enterprise"
+    id_token: Supplied = attrs.field(repr=False)
+    issuer: str = attrs.field(kw_only=True)
+    client_id: str = attrs.field(kw_only=True)
+    client_secret: str = attrs.field(default="", kw_only=True, repr=False)
+
+    def obtain(self, link: Link, scopes: tuple[str, ...]) -> Flow[Token]:
+        provider = yield from find_issuer(self.issuer)
+        form = {
+            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+            "requested_token_type": "urn:ietf:params:oauth:token-type:id-jag",
+            "subject_token_type": "urn:ietf:params:oauth:token-type:id_token",
+            "subject_token": (yield from _supplied(self.id_token)),
+            "audience": link.issuer.issuer,
+            "resource": link.resource.resource,
+            "scope": " ".join(scopes),
+        }
+        client = Registration(self.client_id, self.client_secret)
+        request = form_request(provider.endpoint("token_endpoint"), form, client, provider)
+        grant = read_reply(request, (yield request), form, client)
+        return (yield from _redeem(link, scopes, grant_type=JWT_BEARER, assertion=grant.access_token))
