@@ -82,7 +82,9 @@ class App:
             versions=versions,
             limits=limits,
         )
-        self.router = Router(page_size, cache or Cache())
+        cache = cache or Cache()
+        self.settings.discovery_hints = cache.hints()
+        self.router = Router(page_size, cache)
         self._environment = Environment(validator, around)
         self._dispatcher = Dispatcher(self.router, self._environment)
         # For adapters: deals with an event, and returns the job that it leads to, if any.

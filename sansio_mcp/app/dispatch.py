@@ -90,7 +90,7 @@ class Dispatcher:
     ) -> Steps[bytes | None]:
         """A bare `yield` runs the rest and gives its result as a dict, which may be changed or replaced."""
         resume: Callable[[Any], Any] = layer.send
-        value = result = error = None
+        value = result = error = encoded = None
         entered = False
         while True:
             try:
@@ -117,6 +117,9 @@ class Dispatcher:
             except BaseException as caught:
                 resume, value, error = layer.throw, caught, caught
         if result is not None:
+            if isinstance(result, dict) and result.get("cacheScope") == "public" and encoded:
+                # What middleware has changed may depend on who asked.
+                result["cacheScope"] = "public" if result == json.decode(encoded) else "private"
             return ctx.connection.encode_result(ctx.event, result)
         if entered and error is not None:
             raise error

@@ -30,7 +30,6 @@ class Router:
         self.index: TemplateIndex[Resource] = TemplateIndex()
         self.completions: dict[tuple[str, str], Handler] = {}
         self.methods: dict[str, Handler] = {}
-        self._cache = cache
         self._lists: dict[str, Catalog[Any]] = {
             "tools/list": self.tools,
             "prompts/list": self.prompts,
@@ -65,8 +64,7 @@ class Router:
         if not METHODS.get(method, CUSTOM).builtin:
             raise RpcError(METHOD_NOT_FOUND, f"This server has no method {method[:200]!r}.")
         result = connection.serve(request, lambda topic: self._may_follow(topic, ctx))
-        hints = self._cache.hints() if METHODS[method].cacheable else {}
-        return None if result is None else connection.encode_result(request, result | hints)
+        return None if result is None else connection.encode_result(request, result)
 
     def _resource(self, uri: str, ctx: Context | None) -> tuple[Resource, Any]:
         try:

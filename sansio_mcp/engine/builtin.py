@@ -16,7 +16,7 @@ def result(settings: ServerSettings, request: Request, allow: Callable[[Topic], 
     session = request.session
     match request.method:
         case "server/discover":
-            return {"supportedVersions": list(settings.revisions), **_description(settings)}
+            return {"supportedVersions": list(settings.revisions), **_description(settings), **settings.discovery_hints}
         case "initialize":
             return {"protocolVersion": request.version, "serverInfo": settings.info, **_description(settings)}
         case "logging/setLevel" if session:

@@ -48,6 +48,7 @@ class ServerSettings:
         self.sealer = Sealer(secret, random)
         self.ledger = ledger
         self.notices = dict(NOTICES)
+        self.discovery_hints: Json = {}
         # The members that end each complete 2026 result, for callers that encode their own.
         self.stamp = b',"resultType":"complete","_meta":%b' % json.encode({SERVER_INFO: self.info})
         # When set, requests that the engine would answer itself come out as events, to be passed to `serve`.
