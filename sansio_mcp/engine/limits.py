@@ -22,6 +22,13 @@ class Limits:
     call_time: float = 3600.0
     probe_time: float = 3.0
     pages: int = 1000
+    cached_bytes: int = 32 * MIB
+    backlog: int = 10_000
+    calls_in_flight: int = 100
+    redirects: int = 5
+    reuse_time: float = 1.5
+    reconnect_time: float = 30.0
+    close_time: float = 2.0
     auth_attempts: int = 5
     auth_wait_time: float = 90.0
     sign_in_time: float = 600.0
