@@ -132,7 +132,7 @@ class Link:
         self._unsent: list[bytes] = []
         self._unsent_size = 0
         self._drained = threading.Condition(runtime.lock)
-        self._writing = self._woken = self._congested = self._at_eof = self._closed = False
+        self.writing = self._woken = self._congested = self._at_eof = self._closed = False
         self.deadline = math.inf
         self.channel = open_channel(self.wake)
 
@@ -257,12 +257,12 @@ class Link:
             self._unsent_size += len(data)
             if self._unsent_size > runtime.limits.unsent_bytes:
                 self._congest(True)
-        if self._writing:
+        if self.writing:
             return False
-        self._writing = bool(self._unsent)
-        if not self._writing and channel.finished:
+        self.writing = bool(self._unsent)
+        if not self.writing and channel.finished:
             self.close()
-        return self._writing
+        return self.writing
 
     def _write_unsent(self) -> None:
         while self._unsent:
@@ -281,7 +281,7 @@ class Link:
             if self._congested and self._unsent_size <= self._runtime.limits.unsent_bytes:
                 self._congest(False)
                 self.wake()
-        self._writing = False
+        self.writing = False
         if self.channel.finished:
             self._flush()
 
