@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import socket
 
 READ_SIZE = 256 * 1024
+_PIPE_SIZE = 256 * 1024
 
 
 @functools.cache
@@ -34,7 +35,19 @@ def claim() -> tuple[int, int]:
             msvcrt.setmode(descriptor, os.O_BINARY)
         elif not os.isatty(descriptor):
             os.set_blocking(descriptor, True)
+            widen(descriptor)
     return reading, writing
+
+
+def widen(descriptor: int) -> None:
+    """Let a large message cross a Linux pipe in a few steps rather than in one for each 64 KiB."""
+    if sys.platform == "linux":
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+        except OSError:
+            pass  # it is no pipe, or the user's allowance is spent
 
 
 def write_all(descriptor: int, data: bytes) -> None:

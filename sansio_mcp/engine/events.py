@@ -34,7 +34,7 @@ class Round(Struct, frozen=True):
 FIRST_ROUND = Round()
 
 
-class Request(Struct, eq=False):
+class Request(Struct, eq=False, gc=False):
     """A client's request. End it with `respond`, `require_input` or `fail`."""
 
     method: str
@@ -47,7 +47,7 @@ class Request(Struct, eq=False):
     phase: str = OPEN
     round: Round = FIRST_ROUND
     progress: float | None = None
-    # Whoever runs the request may leave here how to interrupt it.
+    # Whoever runs the request may leave here how to interrupt it, and clears it after: cycles are not collected.
     interrupt: Callable[[], object] | None = None
     _params: Json | None = None
 

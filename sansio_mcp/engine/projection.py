@@ -15,6 +15,7 @@ from .revisions import CUSTOM, METHODS, Revision
 
 AnyResult = Mapping[str, Any] | Struct | Raw | bytes
 
+_TEXT = b'{"content":[{"type":"text","text":'
 _CONTENT_TYPES = frozenset({"text", "image", "audio", "resource", "resource_link"})
 # In these keywords' values, "$ref" is data and no reference.
 _LITERALS = frozenset({"const", "default", "enum", "examples"})
@@ -69,16 +70,14 @@ def project_result(request: Request, result: Json, server_info: Json) -> None:
 
 def text_result(revision: Revision, stamp: bytes, text: str) -> bytes:
     """A tool's result, encoded in one step: nearly every call ends in this or in `structured_result`."""
-    return b'{"content":[{"type":"text","text":%b}]%b}' % (json.encode(text), stamp if revision.stateless else b"")
+    return b"".join((_TEXT, json.encode(text), b"}]", stamp if revision.stateless else b"", b"}"))
 
 
 def structured_result(revision: Revision, stamp: bytes, data: bytes, wrapped: bool) -> bytes:
     """The text beside structured content is its JSON, never wrapped."""
-    return b'{"content":[{"type":"text","text":%b}],"structuredContent":%b%b}' % (
-        json.encode(data.decode()),
-        wrap(data) if wrapped and not revision.any_root else data,
-        stamp if revision.stateless else b"",
-    )
+    structured = wrap(data) if wrapped and not revision.any_root else data
+    text = json.encode_text(data.decode())
+    return b"".join((_TEXT, text, b'}],"structuredContent":', structured, stamp if revision.stateless else b"", b"}"))
 
 
 def project_error(revision: Revision, error: RpcError) -> RpcError:

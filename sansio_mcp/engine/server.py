@@ -14,7 +14,7 @@ from ..wire.types import Json
 from . import builtin, negotiation, projection, questions, rounds, subscriptions
 from .connection import ENDED, ONGOING, Connection, error_for
 from .events import Cancelled, Closed, Error, Event, Notification, Request
-from .lifecycle import CANCELLED, OPEN, TRANSITIONS
+from .lifecycle import CANCELLED, DONE, OPEN, TRANSITIONS
 from .limits import Limits
 from .projection import AnyResult
 from .revisions import CUSTOM, LOG_LEVELS, METHODS, declares
@@ -117,7 +117,8 @@ class ServerConnection(Connection[Request]):
         return json.one_line(json.encode(members))
 
     def respond_encoded(self, request: Request, result: bytes) -> None:
-        if self._move(request, "reply"):
+        if self._allows(request, "reply"):
+            request.phase = DONE
             del self._open[request.id]
             self._out.append((envelope.result(request.id, result), request, ENDED))
 
@@ -227,12 +228,12 @@ class ServerConnection(Connection[Request]):
 
     def run_posted(self) -> None:
         """Sending and `advance` do this by themselves."""
-        outbox = self._outbox
-        # Counted, so that a thread which never stops posting cannot keep us here.
-        for _ in range(len(outbox)) if outbox else ():
-            if outbox:
-                function, args = outbox.popleft()
-                function(*args)
+        if outbox := self._outbox:
+            # Counted, so that a thread which never stops posting cannot keep us here.
+            for _ in range(len(outbox)):
+                if outbox:
+                    function, args = outbox.popleft()
+                    function(*args)
         if self._latest and not self.congested:
             for key in self._latest.copy():
                 function, args = self._latest.pop(key)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
@@ -32,6 +33,8 @@ def _plain(value: Any) -> Any:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode
+# For a string that is known to hold no lone surrogate.
+encode_text: Callable[[str], bytes] = _encode
 _pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 

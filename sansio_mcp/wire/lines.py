@@ -1,6 +1,7 @@
 """One message a line."""
 
 from collections.abc import Sequence
+from io import BytesIO
 
 from .envelope import EDGE, Malformed, oversized
 
@@ -22,8 +23,9 @@ class LineReader:
         if data.find(b"\n") < 0:
             self._partial += data
             return ()
-        lines = data.split(b"\n")
-        rest = lines.pop()
+        # readlines finds line ends at memchr speed, and split does not. The ends that it keeps are JSON white space.
+        lines = BytesIO(data).readlines()
+        rest = b"" if lines[-1].endswith(b"\n") else lines.pop()
         if self._partial:
             lines[0] = b"".join((self._partial, lines[0]))
             self._partial.clear()
