@@ -8,6 +8,7 @@ import attrs
 import pytest
 
 from sansio_mcp import Limits
+from sansio_mcp.engine.lifecycle import diagram
 from tests.needs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,3 +38,7 @@ def test_links_lead_somewhere(page):
 def test_every_limit_is_documented():
     documented = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "limits.md").read_text(), re.MULTILINE)
     assert sorted(documented) == sorted(attrs.fields_dict(Limits))
+
+
+def test_the_state_diagram_is_the_engines_table():
+    assert diagram() in (ROOT / "docs" / "engine.md").read_text()
