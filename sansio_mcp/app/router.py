@@ -45,6 +45,9 @@ class Router:
             tool = self.tools.entries.get(name) if type(name) is str else None
             if tool is None or (ctx is not None and ctx.hides(tool.listing)):
                 raise _unknown("tool", name)
+            # Only now, since a transport's refusal shows that the tool exists.
+            if (tool.scopes or tool.mirrors) and (admit := getattr(connection.transport, "admit", None)):
+                admit(request)
             if memoryview(arguments)[0] != 0x7B:  # {
                 if bytes(arguments) != b"null":
                     raise RpcError(INVALID_PARAMS, "arguments must be an object.")

@@ -38,6 +38,16 @@ class Limits:
     key_retry_time: float = 5.0
     key_wait_time: float = 5.0
     key_outage_time: float = 21_600.0
+    connections: int = 16_384
+    header_size: int = 64 * 1024
+    header_time: float = 10.0
+    connection_idle_time: float = 75.0
+    keep_alive_time: float = 15.0
+    stop_time: float = 25.0
+    sessions: int = 10_000
+    session_time: float = 30 * 86_400.0
+    resume_bytes: int = 64 * MIB
+    resume_time: float = 300.0
 
     def exceeded(self, name: str, what: str) -> str:
         """The text of the error for a limit, which always names it."""
