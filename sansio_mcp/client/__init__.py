@@ -1,1 +1,11 @@
-"""Each client operation, written once for every runtime."""
+"""Each client operation, written once. `connect` in an adapter gives a Client or an AsyncClient."""
+
+from ..engine.scheduler import Operation
+from ..http.client.values import HttpError
+from .callbacks import InputNeeded
+from .fronts import AsyncClient, AsyncSubscription, Client, Subscription
+from .session import Session
+
+__all__ = [
+    "AsyncClient", "AsyncSubscription", "Client", "HttpError", "InputNeeded", "Operation", "Session", "Subscription",
+]  # fmt: skip

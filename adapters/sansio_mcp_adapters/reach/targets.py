@@ -1,0 +1,150 @@
+"""From what `connect` was given to a driver."""
+
+import os
+import socket
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+
+import attrs
+
+from sansio_mcp import ConnectionClosed, Limits, Misuse
+from sansio_mcp.client.driver import Driver, OpenTransport
+from sansio_mcp.client.lines import LineTransport
+from sansio_mcp.client.options import ClientOptions
+from sansio_mcp.engine.scheduler import Operation
+from sansio_mcp.engine.transport import Stream
+from sansio_mcp.http.credentials import Credentials
+
+from .streams import ClientHost, LinkedStream, on_files
+
+if TYPE_CHECKING:
+    import ssl
+
+
+class Options(ClientOptions, total=False):
+    # For a URL
+    auth: str | Credentials | None
+    headers: Mapping[str, str] | None
+    http: Any
+    tls: "ssl.SSLContext | None"
+    proxy: str | bool
+    # For a command
+    env: Mapping[str, str] | None
+    cwd: str | os.PathLike[str] | None
+    stderr: Callable[[str], object] | None
+    # For an App
+    principal: str | None
+    request: Any
+
+
+_OF_TARGETS = Options.__annotations__.keys() - ClientOptions.__annotations__.keys()
+
+
+def limits_for_runtime(options: Options) -> Limits:
+    # A client that stopped reading while its requests wait would deadlock with a server that does the same.
+    return attrs.evolve(options.get("limits") or Limits(), unsent_bytes=2**62)
+
+
+def check(options: Options) -> None:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"connect() has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}.")
+
+
+def _only(options: Options, what: str, *names: str) -> None:
+    for name in sorted(_OF_TARGETS.difference(names)):
+        if options.get(name) is not None:
+            raise Misuse(f"{name}= does not apply to {what}.")
+
+
+def _http(host: ClientHost, url: str, options: Options, limits: Limits) -> OpenTransport:
+    from sansio_mcp.http.client.endpoint import Endpoint
+    from sansio_mcp.http.client.pool import Pool
+    from sansio_mcp.http.client.streamable import HttpTransport
+    from sansio_mcp.http.client.values import Carrier
+
+    carrier: Carrier
+    if options.get("http") is not None:
+        from .httpx import HttpxCarrier
+
+        _only(options, "a URL that your httpx client reaches", "auth", "headers", "http")
+        carrier = HttpxCarrier(host, options["http"])
+    else:
+        from .network import Network
+
+        _only(options, "a URL", "auth", "headers", "tls", "proxy")
+        carrier = Pool(host.scheduler, Network(host, limits, options.get("tls"), options.get("proxy", True)), limits)
+    endpoint = Endpoint(host.scheduler, carrier, url, options.get("headers") or {}, options.get("auth"), limits)
+    return partial(HttpTransport, endpoint)
+
+
+def _socket(host: ClientHost, url: str, options: Options, limits: Limits) -> OpenTransport:
+    from .network import open_socket
+
+    _only(options, "a tcp:// or unix:// address")
+    try:
+        parts = urlsplit(url)
+        if parts.scheme == "tcp" and not (parts.hostname and parts.port):
+            raise ValueError("it needs a host and a port")
+    except ValueError as error:
+        raise Misuse(f"Cannot connect to {url!r}: {error}.") from None
+    address = (parts.hostname or "", parts.port or 0) if parts.scheme == "tcp" else unquote(parts.netloc + parts.path)
+    return partial(LineTransport, partial(open_socket, host, address, limits))
+
+
+SCHEMES = {"http": _http, "https": _http, "tcp": _socket, "unix": _socket}
+
+
+def _in_process(host: ClientHost, app: Any, options: Options, limits: Limits) -> Operation[Stream]:
+    from sansio_mcp.app.channel import LineChannel
+
+    ours, theirs = socket.socketpair()
+    channel = partial(LineChannel, app, principal=options.get("principal"), request=options.get("request"))
+    yield from host.attach(theirs, channel)
+    return (yield from LinkedStream.on(host, ours, limits.close_time))
+
+
+def _given(host: ClientHost, unused: list[Any], limits: Limits) -> Operation[Stream]:
+    if not unused:
+        raise ConnectionClosed("The stream has ended. If the server hung up on server/discover, pass older versions=.")
+    stream = unused.pop()
+    if isinstance(stream, socket.socket):
+        return (yield from LinkedStream.on(host, stream, limits.close_time))
+    return stream  # type: ignore[no-any-return]
+
+
+def _transport_for(host: ClientHost, target: Any, options: Options, limits: Limits) -> OpenTransport:
+    if isinstance(target, str) and (scheme := target.partition("://")[0].lower()) in SCHEMES:
+        return SCHEMES[scheme](host, target, options, limits)
+    parts = target if isinstance(target, list | tuple) else ()
+    if parts and all(isinstance(part, str | os.PathLike) for part in parts):
+        from .child import open_child, to_our_stderr
+
+        _only(options, "a command", "env", "cwd", "stderr")
+        how = options.get("env"), options.get("cwd"), options.get("stderr", to_our_stderr), limits.close_time
+        return partial(LineTransport, partial(open_child, host, parts, *how))
+    if hasattr(target, "async_handlers"):
+        from .. import environment
+
+        _only(options, "an App", "principal", "request")
+        environment.prepare(target, host.blocking)
+        return partial(LineTransport, partial(_in_process, host, target, options, limits))
+    stream = target if type(target) is socket.socket else host.adopt(target)
+    if stream is None and isinstance(target, socket.socket):
+        raise Misuse("A TLS socket cannot be read and written at once; connect to an https:// URL instead.")
+    if stream is None and len(parts) == 2 and hasattr(parts[0], "read") and hasattr(parts[1], "write"):
+        stream = on_files(host.scheduler, *parts)
+    if stream is None:
+        raise Misuse(
+            f'connect() takes a command as a list, such as ["python", "server.py"]; a URL ({", ".join(SCHEMES)}); '
+            "an App; a socket; or a (reader, writer) pair."
+        )
+    _only(options, "a stream")
+    options["reconnect"] = False
+    return partial(LineTransport, partial(_given, host, [stream], limits))
+
+
+def driver_for(host: ClientHost, target: Any, options: Options) -> Driver:
+    open_transport = _transport_for(host, target, options, options.get("limits") or Limits())
+    return Driver(host.scheduler, open_transport, options)

@@ -1,0 +1,295 @@
+"""The blocking client. Any number of threads may share one.
+
+A caller writes its own request and, on a single stream, reads its own reply, so a quick call costs no thread hop. The
+stream's reader thread stands aside while that goes on, and takes over when a reply is slow or the calls stop.
+"""
+
+import os
+import select
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from time import monotonic
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
+
+from sansio_mcp import ConnectionClosed, Misuse, client, types
+from sansio_mcp.app.channel import OpenChannel
+from sansio_mcp.client import Session
+from sansio_mcp.client.driver import Driver
+from sansio_mcp.client.options import CallOptions
+from sansio_mcp.client.session import Arguments
+from sansio_mcp.engine.effects import ASYNC, THREAD, Mode, Run
+from sansio_mcp.engine.scheduler import Done, Operation, Scheduler, Task
+
+from ..reach import targets
+from ..reach.streams import READ_SIZE, Attached, LinkedStream, Pipes, StreamChannel
+from ..reach.targets import Options
+from .runtime import TICK, Link, Runtime
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_ATOMIC_WRITE = 512 if not hasattr(select, "PIPE_BUF") else select.PIPE_BUF
+# Ctrl-C does not interrupt a wait on Windows.
+_LONGEST_WAIT = 0.5 if os.name == "nt" else -1
+
+
+class _Ends:
+    """A socket or two pipes, and whose turn it is to read them."""
+
+    link: Link
+    _input: Any
+    _output: Any
+
+    def __init__(self, ends: socket.socket | Pipes) -> None:
+        self._ends = ends
+        if isinstance(ends, socket.socket):
+            ends.setblocking(True)
+        self._input, self._output = (ends, ends) if isinstance(ends, socket.socket) else ends
+        self.receive = ends.recv if isinstance(ends, socket.socket) else ends.reading.read
+        self._send = ends.send if isinstance(ends, socket.socket) else ends.writing.write
+        self.readable = self.writable = None
+        if hasattr(select, "poll"):
+            self.readable, self.writable = select.poll(), select.poll()
+            self.readable.register(self._input, select.POLLIN)
+            self.writable.register(self._output, select.POLLOUT)
+        self.turn, self.needed = threading.Lock(), threading.Event()
+        self.turn.acquire()
+        self.wanted = self.closed = self._ended = False
+
+    def read(self) -> bytes:
+        """For the link's reader, which keeps its turn until it has delivered what it read."""
+        if self.wanted:
+            self.turn.release()
+            while self.wanted:
+                self.wanted = False
+                if self.needed.wait(TICK):
+                    break
+            self.turn.acquire()
+            self.needed.clear()
+        data = b""
+        with suppress(OSError, ValueError):
+            data = self.receive(READ_SIZE)
+        self._ended = not data
+        if self.closed:
+            self._input.close()
+        return data
+
+    def write(self, data: bytes) -> None:
+        # The reader reports a failure, after whatever the peer said before it hung up.
+        try:
+            sent = self._send(data)
+            while sent < len(data):
+                sent += self._send(memoryview(data)[sent:])
+        except (OSError, ValueError):
+            pass
+
+    def close(self) -> None:
+        self.closed = True
+        if isinstance(self._ends, socket.socket):
+            with suppress(OSError):
+                self._ends.shutdown(socket.SHUT_RDWR)
+        self._output.close()
+        if self._ended:
+            self._input.close()
+
+
+class _Host:
+    notice_mode: Mode = THREAD
+    blocking: str | None = "threads"
+    clock = staticmethod(monotonic)
+
+    def __init__(self, options: Options) -> None:
+        self.runtime = runtime = Runtime(targets.limits_for_runtime(options))
+        self.scheduler = Scheduler(self)
+        self.latest: _Ends | None = None
+        self.batching = False
+        # A link with no stream, by which the keeper keeps our time.
+        self._alarm = StreamChannel(LinkedStream(self.scheduler))
+        self._alarm_link = Link(runtime, lambda wake: self._alarm, bytes, len, int)
+        runtime.links.add(self._alarm_link)
+
+    def arm(self, deadline: float) -> None:
+        self._alarm.deadline = deadline
+        self._alarm_link.collect()
+
+    def run(self, effect: Run, done: Done) -> None:
+        def work() -> None:
+            value, error = None, None
+            try:
+                if effect.mode is ASYNC:
+                    raise Misuse("The threads client cannot await a callback; use a plain function, or asyncio.")
+                value = effect.function(*effect.args)
+            except BaseException as raised:
+                error = raised
+            with self.runtime.lock:
+                done(value, error)
+                self.scheduler.settle()
+
+        # The pool with no bound, because a callback may wait on the client, and that on another callback.
+        self.runtime.writers.submit(partial(copy_context().run, work))
+
+    def attach(self, ends: socket.socket | Pipes, open_channel: OpenChannel) -> Operation[Attached]:
+        yield from ()
+        self.latest = stream = _Ends(ends)
+        stream.link = link = Link(self.runtime, open_channel, stream.read, stream.write, stream.close)
+        self.runtime.links.add(link)
+        link.start_reader()
+        return Attached(partial(self._flush, stream), link.close)
+
+    def _flush(self, ends: _Ends) -> None:
+        link = ends.link
+        unsent = link.channel.stream.unsent  # type: ignore[attr-defined]
+        small = len(unsent) == 1 and len(unsent[0]) <= _ATOMIC_WRITE
+        if small and not (self.batching or link.writing or ends.closed) and ends.writable and ends.writable.poll(0):
+            ends.write(unsent.pop())  # it cannot block
+        else:
+            link.collect()
+
+    def adopt(self, target: Any) -> None:
+        return None
+
+    def read_until(self, outcome: list[Any]) -> bool:
+        """Read on this thread for as long as the server is quick. False if the reader thread is at it already."""
+        ends = self.latest
+        if ends is None or ends.readable is None or outcome:
+            return False
+        ends.wanted = True
+        if not ends.turn.acquire(False):
+            return False
+        try:
+            while not outcome and not ends.closed and ends.readable.poll(TICK * 1000):
+                if not (data := ends.receive(READ_SIZE)):
+                    break
+                with self.runtime.lock:
+                    ends.link.channel.receive_data(data, 0)
+        except (OSError, ValueError):
+            pass
+        finally:
+            ends.turn.release()
+        return True
+
+    def need_reader(self) -> None:
+        """Somebody waits who is not reading."""
+        if self.latest is not None and not self.latest.needed.is_set():
+            self.latest.needed.set()
+
+
+class _Future(Future[T]):
+    def __init__(self, owner: "Client") -> None:
+        super().__init__()
+        self.owner = owner
+        self.task: Task | None = None
+
+    def cancel(self) -> bool:
+        if self.task is not None:
+            self.owner._cancel(self.task)
+        return self.cancelled()
+
+    def finish(self, value: T, error: BaseException | None) -> None:
+        self.owner._running.pop(self.finish, None)
+        if isinstance(error, _Abandoned):
+            super().cancel()
+            self.set_running_or_notify_cancel()
+        elif error is not None:
+            self.set_exception(error)
+        else:
+            self.set_result(value)
+
+    def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
+        # A future is finished with the client's lock held, and the callback may use the client.
+        submit = self.owner._host.runtime.writers.submit
+        super().add_done_callback(fn if self.done() else lambda future: submit(partial(fn, future)))
+
+
+class _Abandoned(Exception):
+    pass
+
+
+class Client(client.Client):
+    def __init__(self, target: Any, options: Options) -> None:
+        targets.check(options)
+        self._target, self._options = target, options
+
+    def submit(
+        self, operation: Callable[Concatenate[Session, P], Operation[T]], /, *args: P.args, **options: P.kwargs
+    ) -> Future[T]:
+        """As `run`, without waiting. Cancelling the future tells the server."""
+        future: _Future[T] = _Future(self)
+        future.task = self._begin(operation(self._session or self._not_open(), *args, **options), future.finish)
+        self._host.need_reader()
+        return future
+
+    def submit_tool(
+        self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]
+    ) -> Future[types.CallToolResult]:
+        """As `call_tool`, without waiting."""
+        return self.submit(Session.call_tool, name, arguments, **options)
+
+    def _start(self) -> Driver:
+        self._host = host = _Host(self._options)
+        self._live = driver = targets.driver_for(host, self._target, self._options)
+        self._running, self._stopping = driver.running, False
+        self._keeper = threading.Thread(target=host.runtime.keep, name="sansio-mcp keeper", daemon=True)
+        self._keeper.start()
+        return driver
+
+    def _begin(self, steps: Operation[Any], done: Done) -> Task:
+        host = self._host
+        with host.runtime.lock:
+            if self._stopping:
+                raise ConnectionClosed("The client is closed.")
+            # Behind other calls, a request is left to a writer thread, which sends many at once.
+            host.batching = len(self._running) > 1
+            task = self._live.start(steps, done)
+            self._live.flush()
+            host.batching = False
+        return task
+
+    def _cancel(self, task: Task) -> None:
+        with self._host.runtime.lock:
+            self._host.scheduler.cancel(task, _Abandoned())
+            self._host.scheduler.settle()
+
+    def _wait(self, steps: Operation[T]) -> T:
+        outcome: list[Any] = []
+        finished, running = threading.Lock(), self._running
+        finished.acquire()
+
+        def done(value: Any, error: BaseException | None) -> None:
+            del running[done]
+            outcome.extend((value, error))
+            finished.release()
+
+        task = self._begin(steps, done)
+        try:
+            host, transport = self._host, self._live.transport
+            alone = len(running) == 1 and transport is not None and transport.one_stream
+            if (not alone or host.read_until(outcome)) and running:
+                host.need_reader()
+            while not finished.acquire(True, _LONGEST_WAIT):
+                pass
+        except BaseException:
+            self._cancel(task)
+            raise
+        if outcome[1] is not None:
+            raise outcome.pop()
+        return outcome[0]  # type: ignore[no-any-return]
+
+    def _stop(self) -> None:
+        host = self._host
+        with host.runtime.lock:
+            if not self._stopping:
+                self._stopping = True
+                host.scheduler.step(Task(self._live.close(), lambda *_: host.runtime.stop()))
+                host.scheduler.settle()
+        self._keeper.join()
+
+
+def connect(target: Any, **options: Unpack[Options]) -> Client:
+    """A client for a command (as a list), a URL, an App, a socket or a (reader, writer) pair. Open it with `with`."""
+    return Client(target, options)

@@ -1,0 +1,103 @@
+"""Calling the user's functions, and turning what they return into answers."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from inspect import isawaitable, iscoroutinefunction
+from typing import Any
+
+import msgspec
+
+from ..engine.effects import ASYNC, THREAD, Mode, Run
+from ..engine.projection import plain
+from ..engine.questions import ELICIT, SAMPLE, SHAPES, capability_for
+from ..engine.scheduler import Operation, log
+from ..wire import types
+from ..wire.errors import LocalError, MissingCapability
+from ..wire.types import Json
+from .options import ClientOptions
+
+_ACTIONS = {True: "accept", False: "decline", None: "cancel"}
+_DECLARES: dict[str, tuple[str, Json]] = {
+    "on_elicit": ("elicitation", {"form": {}}),
+    "on_url": ("elicitation", {"url": {}}),
+    "on_sample": ("sampling", {}),
+    "on_roots": ("roots", {"listChanged": True}),
+}
+
+
+class InputNeeded(LocalError):
+    """The server has `questions`, by key. Make the same call again with `state=` and `answers=`."""
+
+    code = "input_needed"
+
+    def __init__(self, message: str, questions: Mapping[str, Json] | None = None, state: str | None = None) -> None:
+        super().__init__(message)
+        self.questions = dict(questions or {})
+        self.state = state
+
+
+def capabilities_of(options: ClientOptions) -> Json:
+    capabilities: Json = plain(options.get("capabilities") or {})
+    for option, (name, parts) in _DECLARES.items():
+        if options.get(option):
+            capabilities = {**capabilities, name: {**parts, **capabilities.get(name, {})}}
+    return capabilities
+
+
+async def _wait_for(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
+
+
+def call(function: Callable[..., Any], args: tuple[Any, ...], mode: Mode = THREAD) -> Operation[Any]:
+    value = yield Run(function, args, ASYNC if iscoroutinefunction(function) else mode)
+    return (yield Run(_wait_for, (value,), ASYNC)) if isawaitable(value) else value
+
+
+def tell(function: Callable[[Any], Any], value: Any, mode: Mode) -> Operation[None]:
+    """Nothing depends on the outcome, so a failure is only logged."""
+    try:
+        yield from call(function, (value,), mode)
+    except GeneratorExit:
+        raise
+    except BaseException:
+        log.exception("The callback %r failed.", function)
+
+
+def answerer(options: ClientOptions, question: Json) -> Callable[..., Any] | None:
+    if capability_for(question) == "elicitation.url":
+        return options.get("on_url") or options.get("on_elicit")
+    if question["method"] == ELICIT:
+        return options.get("on_elicit")
+    return options.get("on_sample") if question["method"] == SAMPLE else options.get("on_roots")
+
+
+def answer(options: ClientOptions, question: Json) -> Operation[Any]:
+    method, function = question["method"], answerer(options, question)
+    if function is None:
+        raise MissingCapability(f"The server asks {method}, and connect() was given no callback for that.")
+    params: Any = msgspec.convert(question.get("params") or {}, SHAPES[method][0])
+    value = yield from call(function, (params,) if method in (ELICIT, SAMPLE) else ())
+    if method == ELICIT:
+        return _elicited(params, plain(value))
+    if method == SAMPLE:
+        text = isinstance(value, str)
+        return types.CreateMessageResult("assistant", types.TextContent(value), "unknown") if text else value
+    if isinstance(value, Mapping | types.ListRootsResult):
+        return value
+    uris = [root.absolute().as_uri() if hasattr(root, "as_uri") else root for root in value]
+    return {"roots": [{"uri": root} if isinstance(root, str) else root for root in uris]}
+
+
+def _elicited(params: types.ElicitParams, value: Any) -> Any:
+    fields = (params.requested_schema or {}).get("properties")
+    fields = fields if isinstance(fields, dict) else {}
+    if value is None or isinstance(value, bool):
+        value = {"action": _ACTIONS[value]}
+    elif not isinstance(value, dict):
+        raise TypeError("on_elicit returns the form's values, True, False, None or an ElicitResult.")
+    elif value.get("action") not in _ACTIONS.values() or not value.keys() <= {"action", "content", "_meta"}:
+        value = {"action": "accept", "content": value}
+    if value["action"] != "accept" or params.mode == "url":
+        return value
+    defaults = {name: it["default"] for name, it in fields.items() if isinstance(it, dict) and "default" in it}
+    content = {**defaults, **(value.get("content") or {})}
+    return {**value, "content": {name: given for name, given in content.items() if given is not None}}

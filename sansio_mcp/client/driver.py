@@ -1,0 +1,307 @@
+"""A client's calls on whichever transport it has now: their events, their questions, and reconnection."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from ..engine import world
+from ..engine.client import ClientConnection
+from ..engine.events import Call, Cancelled, Error, Event, InputRequired, Notification, Response, StreamChunk
+from ..engine.limits import Limits
+from ..engine.revisions import CUSTOM, METHODS, NOTICES, spoken
+from ..engine.scheduler import Done, Inbox, Operation, Scheduler, Task, Timer, log
+from ..engine.transport import Listener, Ticket, Transport, Unsent
+from ..http.client.values import checked_headers
+from ..wire import envelope, types
+from ..wire.errors import INTERNAL_ERROR, ConnectionClosed, McpError, Misuse, PeerError, RpcError
+from . import callbacks
+from .cache import ResultCache
+from .callbacks import InputNeeded
+from .options import CallOptions, ClientOptions
+
+OpenTransport = Callable[[Listener, ClientConnection], Transport]
+
+_CALL_OPTIONS = frozenset(CallOptions.__annotations__)
+_TYPED_NOTICES: dict[str, tuple[str, type]] = {
+    "notifications/progress": ("on_progress", types.Progress),
+    "notifications/message": ("on_log", types.LogMessage),
+}
+
+
+class Driver:
+    def __init__(self, scheduler: Scheduler, open_transport: OpenTransport, options: ClientOptions) -> None:
+        self.scheduler, self._open_transport, self.options = scheduler, open_transport, options
+        self.limits = options.get("limits") or Limits()
+        self.trace = options.get("trace")
+        self.log_level = options.get("log_level") or ("debug" if options.get("on_log") else None)
+        self.cache = ResultCache(self.limits.cached_bytes)
+        # For each tool that has been looked up, what its calls need; None if the server does not list it.
+        self.tools: dict[str, Any] = {}
+        self.transport: Transport | None = None
+        self.ended: McpError | None = None
+        self.running: dict[Done, Task] = {}
+        self.listens: dict[Ticket, Transport] = {}
+        self._revisions = spoken(options.get("versions"))
+        self._older_only = False
+        self._first_log_level = self.log_level
+        self._timeout = options.get("timeout")
+        self._unflushed: Transport | None = None
+        self._answering: dict[InputRequired, Task] = {}
+        self._parked: dict[str, tuple[Transport, Call, InputRequired, Timer]] = {}
+        self._notices = Inbox(scheduler)
+        scheduler.spawn(self._tell_notices())
+
+    # What a runtime calls
+
+    def start(self, steps: Operation[Any], done: Done) -> Task:
+        """Follow it with `flush`, now or after starting others. `done` must take itself out of `running`."""
+        task = self.running[done] = Task(steps, done)
+        self.scheduler.step(task)
+        return task
+
+    def flush(self) -> None:
+        transport, self._unflushed = self._unflushed, None
+        if transport is not None:
+            self.scheduler.soon(transport.flush)
+        self.scheduler.settle()
+
+    def close(self) -> Operation[None]:
+        self.ended = error = ConnectionClosed("The client is closed.")
+        transport, self.transport = self.transport, None
+        self.forget()
+        for ticket in self.listens:
+            ticket.put(error)
+        for task in self.running.values():
+            self.scheduler.cancel(task, error)
+        yield from self.scheduler.sleep(0)
+        try:
+            if transport is not None:
+                yield from transport.close()
+        finally:
+            self.scheduler.cancel_background()
+
+    # Transports
+
+    def connected(self) -> Transport:
+        if self.ended is not None:
+            raise ConnectionClosed(self.ended.message)
+        if self.transport is None:
+            options, self._first_log_level = self.options, self.log_level
+            connection = ClientConnection(
+                name=options.get("name", "sansio-mcp"),
+                version=options.get("version", "0"),
+                info=options.get("info"),
+                capabilities=callbacks.capabilities_of(options),
+                versions=[it.version for it in self._revisions.values() if not (it.stateless and self._older_only)],
+                log_level=self.log_level,
+                result_types=options.get("result_types", ()),
+                limits=self.limits,
+            )
+            self.transport = self._open_transport(self, connection)
+        return self.transport
+
+    def retire(self, transport: Transport, error: McpError) -> None:
+        if transport is not self.transport:
+            return
+        self.transport, negotiated, lost = None, transport.connection.server is not None, type(error) is not Unsent
+        older = not all(revision.stateless for revision in self._revisions.values())
+        self._older_only = older and not (negotiated or lost or self._older_only)
+        self.forget()
+        for ticket, owner in self.listens.items():
+            if owner is transport:
+                ticket.put(error)
+        if negotiated and lost:
+            if not self.options.get("reconnect", True):
+                self.ended = error
+            if on_close := self.options.get("on_close"):
+                # Not as background work, which it would cancel by closing the client.
+                telling = Task(callbacks.tell(on_close, error, self.scheduler.host.notice_mode), lambda *_: None)
+                self.scheduler.soon(partial(self.scheduler.step, telling))
+
+    def forget(self) -> None:
+        self.cache.invalidate()
+        self.tools = {}
+
+    def dispatch(self, transport: Transport, events: list[Event]) -> None:
+        for event in events:
+            if type(event) is Response:
+                event.call.owner.put(event)
+            elif isinstance(event, StreamChunk | Notification):
+                self._notice(event)
+            elif isinstance(event, InputRequired):
+                if event.call is not None:
+                    event.call.owner.put(event)
+                else:
+                    self._answer_aside(transport, event, None)
+            elif isinstance(event, Error):
+                if event.call is not None:
+                    event.call.owner.put(event.error)
+                else:
+                    log.warning("The server sent something unusable: %r", event.error.message)
+            elif isinstance(event, Cancelled) and event.request in self._answering:
+                self.scheduler.cancel(self._answering.pop(event.request))
+
+    # Notifications
+
+    def _notice(self, event: StreamChunk | Notification) -> None:
+        if event.method in NOTICES:
+            self.cache.invalidate(event.method)
+            if event.method.startswith("notifications/tools/"):
+                self.tools = {}
+        call = event.call if isinstance(event, StreamChunk) else None
+        inbox = self._notices if call is None else call.owner
+        if len(inbox.items) < self.limits.backlog:
+            inbox.put(event)
+
+    def _tell_notices(self) -> Operation[None]:
+        while True:
+            yield from self.tell((yield self._notices), {})
+
+    def tell(self, event: StreamChunk | Notification, options: CallOptions) -> Operation[None]:
+        name, kind = _TYPED_NOTICES.get(event.method, ("on_notification", None))
+        function: Any = options.get(name) or self.options.get(name)
+        if function is not None:
+            try:
+                value: Any = msgspec.convert(event.params, kind) if kind else Notification(event.method, event.params)
+            except msgspec.ValidationError as error:
+                return log.warning("The server's %s is malformed: %s", event.method, error)
+            yield from callbacks.tell(function, value, self.scheduler.host.notice_mode)
+
+    # Calls
+
+    def begin(self, method: str, params: Mapping[str, Any] | None, options: CallOptions) -> tuple[Transport, Call]:
+        transport = self.transport or self.connected()
+        connection, ticket = transport.connection, Ticket(self.scheduler)
+        ticket.headers = None
+        if not options and self.log_level is self._first_log_level:
+            call = connection.request(method, params, timeout=self._timeout, now=transport.now())
+        else:
+            if unknown := options.keys() - _CALL_OPTIONS:
+                raise TypeError(f"A call has no option {min(unknown)!r}; it has {', '.join(sorted(_CALL_OPTIONS))}.")
+            meta, server = dict(options.get("meta") or {}), connection.server
+            level = self.log_level or ("debug" if options.get("on_log") else None)
+            if level is not self._first_log_level and server is not None and server.revision.stateless:
+                meta.setdefault(envelope.LOG_LEVEL, level)
+            if meta:
+                params = {**(params or {}), "_meta": {**((params or {}).get("_meta") or {}), **meta}}
+            ticket.headers = checked_headers(options.get("headers") or {})
+            timeout = options.get("timeout")
+            call = connection.request(
+                method,
+                params,
+                timeout=self._timeout if timeout is None else timeout,
+                now=transport.now(),
+                capabilities=options.get("capabilities"),
+                state=options.get("state"),
+                answers=options.get("answers"),
+            )
+        call.owner = ticket
+        if self._unflushed is not transport:
+            self._flush_later(transport)
+        return transport, call
+
+    def _flush_later(self, transport: Transport) -> None:
+        # A call that a runtime has just started waits for its `flush`, so that many can share one write.
+        if self.scheduler.settling or self._unflushed is not None:
+            self.scheduler.soon(transport.flush)
+        else:
+            self._unflushed = transport
+
+    def request(
+        self, method: str, params: Mapping[str, Any] | None, options: CallOptions, retry: bool = True
+    ) -> Operation[Response]:
+        if self._parked and options.get("state") in self._parked:
+            transport, call = self._unpark(method, params, options)
+        else:
+            transport, call = self.begin(method, params, options)
+        over = False
+        try:
+            while True:
+                event = yield call.owner
+                if type(event) is Response:
+                    over = True
+                    return event
+                if type(event) is StreamChunk:
+                    yield from self.tell(event, options)
+                elif METHODS.get(method, CUSTOM).may_ask and (options.get("by_hand") or not self._can_answer(event)):
+                    over = event.id is not None
+                    state = self._park(transport, call, event) if over else event.state
+                    message = f"{method} needs answers; call again with this error's state= and your answers=."
+                    raise InputNeeded(message, event.questions, state)
+                elif event.id is not None:
+                    self._answer_aside(transport, event, call.owner)
+                else:
+                    if not event.questions:
+                        yield from self.scheduler.sleep(min(0.01 * 2**call.rounds, 1))  # the server is not ready
+                    transport.connection.provide_input(event, (yield from self.answer(event.questions)))
+                    self.scheduler.soon(transport.flush)
+        except Unsent as error:
+            if not retry:
+                # No longer Unsent, or a call whose callback made this one would take it for its own.
+                raise ConnectionClosed(error.message) from None
+        finally:
+            if not over:
+                self.abandon(transport, call)
+        return (yield from self.request(method, params, options, retry=False))
+
+    def abandon(self, transport: Transport, call: Call) -> None:
+        transport.connection.cancel(call)
+        self.scheduler.soon(transport.flush)
+
+    # Questions
+
+    def _can_answer(self, event: InputRequired) -> bool:
+        return all(callbacks.answerer(self.options, question) for question in event.questions.values())
+
+    def answer(self, questions: Mapping[str, types.Json]) -> Operation[dict[str, Any]]:
+        answers = {}
+        for key, question in questions.items():
+            answers[key] = yield from callbacks.answer(self.options, question)
+        return answers
+
+    def _answer_aside(self, transport: Transport, event: InputRequired, caller: Inbox | None) -> None:
+        """An older server's question is a request of its own, which it may withdraw."""
+
+        def steps() -> Operation[None]:
+            try:
+                transport.connection.provide_input(event, (yield from self.answer(event.questions)))
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                meant = isinstance(error, RpcError) and not isinstance(error, PeerError)
+                masked = RpcError(INTERNAL_ERROR, "The client could not answer.")
+                transport.connection.refuse_input(event, error if meant else masked)  # type: ignore[arg-type]
+                if not meant and caller is not None:
+                    caller.put(error)
+                elif not meant:
+                    log.error("A question from the server could not be answered.", exc_info=error)
+            self._answering.pop(event, None)
+            transport.flush()
+
+        self._answering[event] = self.scheduler.spawn(steps())
+
+    def _park(self, transport: Transport, call: Call, event: InputRequired) -> str:
+        """An older server keeps the call open while it asks, so only this client can take the next round."""
+        state = f"parked-{world.random(16).hex()}"
+        timer = self.scheduler.after(self.limits.answer_time, partial(self._expire, state))
+        self._parked[state] = transport, call, event, timer
+        return state
+
+    def _expire(self, state: str) -> None:
+        if state in self._parked:
+            transport, call, event, _ = self._parked.pop(state)
+            transport.connection.refuse_input(event, RpcError(INTERNAL_ERROR, "Nobody answered in time."))
+            self.abandon(transport, call)
+
+    def _unpark(self, method: str, params: Mapping[str, Any] | None, options: CallOptions) -> tuple[Transport, Call]:
+        state = options.get("state") or ""
+        transport, call, event, timer = self._parked[state]
+        if (method, params or {}) != (call.method, {key: it for key, it in call.params.items() if key != "_meta"}):
+            raise Misuse("This state= belongs to another call; repeat that call's arguments exactly.")
+        transport.connection.provide_input(event, options.get("answers") or {})
+        del self._parked[state]
+        timer.cancel()
+        self.scheduler.soon(transport.flush)
+        return transport, call

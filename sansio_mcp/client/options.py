@@ -1,0 +1,48 @@
+"""What `connect` and each call can be told. docs/clients.md describes them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict
+
+from ..engine.events import Notification
+from ..engine.limits import Limits
+from ..engine.transport import Trace
+from ..wire import types
+from ..wire.errors import McpError
+from ..wire.validation import Validator
+
+
+class ClientOptions(TypedDict, total=False):
+    name: str
+    version: str
+    info: Mapping[str, Any]
+    versions: Iterable[str] | None
+    capabilities: Mapping[str, Any]
+    result_types: Iterable[str]
+    limits: Limits
+    timeout: float | None
+    strict: bool
+    reconnect: bool
+    validator: Validator | None
+    log_level: types.LogLevel | None
+    trace: Trace | None
+    on_elicit: Callable[[types.ElicitParams], Any] | None
+    on_url: Callable[[types.ElicitParams], Any] | None
+    on_sample: Callable[[types.CreateMessageParams], Any] | None
+    on_roots: Callable[[], Any] | None
+    on_progress: Callable[[types.Progress], Any] | None
+    on_log: Callable[[types.LogMessage], Any] | None
+    on_notification: Callable[[Notification], Any] | None
+    on_close: Callable[[McpError], Any] | None
+
+
+class CallOptions(TypedDict, total=False):
+    timeout: float | None
+    headers: Mapping[str, str] | None
+    meta: Mapping[str, Any] | None
+    capabilities: Mapping[str, Any] | None
+    fresh: bool
+    on_progress: Callable[[types.Progress], Any] | None
+    on_log: Callable[[types.LogMessage], Any] | None
+    by_hand: bool
+    state: str | None
+    answers: Mapping[str, Any] | None

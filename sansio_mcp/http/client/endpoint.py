@@ -1,0 +1,132 @@
+"""Requests to one MCP endpoint: the user's headers, credentials and redirects."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from ...engine.limits import Limits
+from ...engine.scheduler import Inbox, Operation, Scheduler
+from ...engine.transport import Transport
+from ...wire import json
+from ...wire.errors import LimitExceeded, LocalError, Misuse, RequestTimeout
+from ..credentials import Credentials, Flow
+from ..values import HttpRequest, HttpResponse
+from .values import Carrier, HttpError, Reply, checked_headers, read_body, same_origin, split
+
+T = TypeVar("T")
+
+
+def rpc_error_in(body: bytes) -> Any:
+    try:
+        error = json.decode(body)["error"]
+        return error if type(error["code"]) is int else None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+class Endpoint:
+    """Outlives any one session."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        carrier: Carrier,
+        url: str,
+        headers: Mapping[str, str],
+        auth: str | Credentials | None,
+        limits: Limits,
+    ) -> None:
+        self.url, self.origin = url, split(url)[0]
+        self.carrier, self._scheduler, self._limits = carrier, scheduler, limits
+        self._headers = checked_headers(headers)
+        self._credentials = None if isinstance(auth, str) else auth
+        if isinstance(auth, str):
+            self._headers |= checked_headers({"authorization": f"Bearer {auth}"})
+        elif auth is not None and not hasattr(auth, "authorize"):
+            raise Misuse("auth= takes a bearer token, or credentials such as OAuth().")
+        self._authorization: str | None = None
+        self._turn = Inbox(scheduler)
+        self._turn.put()
+
+    def send(self, transport: Transport, request: HttpRequest) -> Operation[Reply]:
+        headers, attempt = {**self._headers, **request.headers}, 0
+        credentials = None if "authorization" in request.headers else self._credentials
+        if credentials is None:
+            return (yield from self._follow(request.method, request.url, headers, request.body))
+        while True:
+            # Credentials belong to the URL that the user gave, wherever in its origin the server sends us.
+            bare = HttpRequest(request.method, self.url, headers, request.body)
+            added = yield from self._run(transport, credentials.authorize(bare))
+            if added.get("authorization") != self._authorization:
+                self._authorization = added.get("authorization")
+                transport.listener.forget()
+            sent = HttpRequest(request.method, self.url, {**headers, **added}, request.body)
+            reply = yield from self._follow(sent.method, request.url, sent.headers, sent.body)
+            # Saying goodbye is not worth a sign-in.
+            if reply.status not in (401, 403) or request.method == "DELETE":
+                return reply
+            refusal = yield from self.whole(reply)
+            if not (yield from self._run(transport, credentials.recover(sent, refusal, attempt))):
+                raise self.error_for(refusal)
+            if (attempt := attempt + 1) > self._limits.auth_attempts:
+                raise LimitExceeded(self._limits.exceeded("auth_attempts", "The number of refusals"))
+
+    def _follow(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> Operation[Reply]:
+        for _ in range(self._limits.redirects + 1):
+            reply = yield from self.carrier.send(HttpRequest(method, url, headers, body))
+            if reply.status not in (301, 302, 303, 307, 308) or "location" not in reply.headers:
+                return reply
+            status, location = reply.status, reply.headers["location"]
+            reply.close()
+            url = same_origin(url, location, "The server redirects to", status)
+            if status == 303 and method != "GET":
+                raise HttpError(f"The server redirects to {location[:300]!r} with 303, so it may have acted.", status)
+        raise LimitExceeded(self._limits.exceeded("redirects", "The number of redirects"))
+
+    def _run(self, transport: Transport, flow: Flow[T]) -> Operation[T]:
+        # In a task of its own: a refresh that its caller abandoned halfway would lose a rotating token.
+        outcome = Inbox(self._scheduler)
+        yield self._turn
+        self._scheduler.spawn(self._carry_out(transport, flow, outcome))
+        result: T = yield outcome
+        return result
+
+    def _carry_out(self, transport: Transport, flow: Flow[Any], outcome: Inbox) -> Operation[None]:
+        value: Any = None
+        error: Exception | None = None
+        try:
+            while True:
+                step = flow.send(value) if error is None else flow.throw(error)
+                try:
+                    if isinstance(step, HttpRequest):
+                        late = RequestTimeout(self._limits.exceeded("idle_time", f"The wait for {split(step.url)[0]}"))
+                        value = yield from self._scheduler.within(self._limits.idle_time, self._fetch(step), late)
+                    else:
+                        with transport.holding_time():
+                            value = yield step
+                    error = None
+                except Exception as raised:
+                    error = raised
+        except StopIteration as stop:
+            outcome.close(stop.value)
+        except Exception as raised:
+            outcome.close(raised)
+        finally:
+            flow.close()
+            self._turn.put()
+
+    def _fetch(self, request: HttpRequest) -> Operation[HttpResponse]:
+        return (yield from self.whole((yield from self.carrier.send(request))))
+
+    def whole(self, reply: Reply) -> Operation[HttpResponse]:
+        try:
+            return HttpResponse(reply.status, reply.headers, (yield from read_body(reply, self._limits)))
+        finally:
+            reply.close()
+
+    def error_for(self, response: HttpResponse) -> LocalError:
+        error = rpc_error_in(response.body)
+        said = str(error.get("message")) if error else response.body[:300].decode(errors="replace").strip()
+        message = f"{self.origin} replied with HTTP {response.status}" + (f": {said[:300]!r}." if said else ".")
+        if response.status == 401:
+            message += " Pass credentials that it accepts as auth=."
+        return HttpError(message, response.status, response.headers)

@@ -1,0 +1,326 @@
+"""Streamable HTTP in both eras, which falls back to the HTTP+SSE transport of 2024-11-05."""
+
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from ...engine.client import LISTEN, ClientConnection
+from ...engine.events import Call
+from ...engine.lifecycle import ASKING, OPEN
+from ...engine.revisions import CUSTOM, METHODS
+from ...engine.scheduler import Inbox, Operation, Task, log, take
+from ...engine.transport import Listener, Transport, Unsent
+from ...wire import json
+from ...wire.errors import INVALID_REQUEST, ConnectionClosed, InvalidMessage, McpError, PeerError, RpcError
+from ...wire.sse import EventReader
+from .. import mirror
+from ..values import HttpRequest
+from .endpoint import Endpoint, rpc_error_in
+from .values import HttpError, Reply, Unreachable, checked_headers, read_body, same_origin
+
+_EVENTS = "text/event-stream"
+_POST = {"content-type": "application/json", "accept": f"application/json, {_EVENTS}"}
+_SESSION = "mcp-session-id"
+# These say nothing of the server's era, whatever their body.
+_REFUSALS = frozenset({401, 403, 407, 408, 429})
+# How long to wait for what a server should do at once: end an answered stream, or start a GET's reply.
+_GRACE = 1.0
+
+
+@attrs.define
+class _Place:
+    """Where an event stream has got to."""
+
+    id: str | None = None
+    retry: float = 1.0
+
+
+def _kind(reply: Reply) -> str:
+    return reply.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+class HttpTransport(Transport):
+    mirrors = True
+    one_stream = False
+
+    def __init__(self, endpoint: Endpoint, listener: Listener, connection: ClientConnection) -> None:
+        super().__init__(listener, connection)
+        self._endpoint = endpoint
+        self._limits = connection.limits
+        self._session: dict[str, str] = {}
+        self._expired = False
+        self._exchanges: dict[Call, Task] = {}
+        self._told: set[Inbox] = set()  # a gate for each notification or answer that is on its way
+        self._greeted: Inbox | None = None
+        self._watcher: Task | None = None
+        self._old_url: str | None = None  # where HTTP+SSE takes messages
+        self._slots = Inbox(self.scheduler)
+        self._slots.items += [None] * self._limits.calls_in_flight
+
+    @property
+    def _stateless(self) -> bool:
+        return self.connection.server is not None and self.connection.server.revision.stateless
+
+    def send(self) -> None:
+        messages = self.connection.routed_messages()
+        if self._greeted is None and self.connection.server is not None and not self._stateless:
+            self._greeted = Inbox(self.scheduler)
+            first = [(message, call) for message, call, _ in messages if call is None or call.internal]
+            messages = [it for it in messages if it[1] is not None and not it[1].internal]
+            self.scheduler.spawn(self._greet(first, self._greeted))
+        for message, call, end in messages:
+            if call is not None and end is None:
+                self._exchanges[call] = self.scheduler.spawn(self._request(message, call, call.id))
+                continue
+            if call in self._exchanges:
+                self.scheduler.cancel(self._exchanges.pop(call))
+            # From 2026 on, hanging up is how a call is cancelled.
+            if call is None or not self._stateless:
+                self._told.add(told := Inbox(self.scheduler))
+                self.scheduler.spawn(self._tell(message, call, told))
+
+    def ready(self) -> Operation[None]:
+        if self._greeted is not None and not self._greeted.closed:
+            yield self._greeted
+
+    def _greet(self, messages: list[tuple[bytes, Call | None]], greeted: Inbox) -> Operation[None]:
+        """POSTs can overtake each other, so calls wait until the session is set up."""
+        for message, call in messages:
+            posting = self._post(message, call, call.id if call else None)
+            yield from self.scheduler.within(self._limits.probe_time, posting)
+        if self._old_url is None and not self._expired:
+            opened = Inbox(self.scheduler)
+            self._watcher = self.scheduler.spawn(self._watch(opened))
+            yield from self.scheduler.within(_GRACE, take(opened))
+        greeted.close()
+
+    def _request(self, message: bytes, call: Call, id: int | None) -> Operation[None]:
+        counted = not call.internal and call.method != LISTEN
+        yield from self.ready()
+        if counted:
+            yield self._slots
+        try:
+            yield from self._post(message, call, id)
+        finally:
+            if counted:
+                self._slots.put()
+            if call.id == id:
+                self._exchanges.pop(call, None)
+
+    def _tell(self, message: bytes, about: Call | None, told: Inbox) -> Operation[None]:
+        try:
+            yield from self.ready()
+            yield from self.scheduler.within(self._limits.idle_time, self._post(message, None, None, about))
+        finally:
+            self._told.discard(told)
+            told.close()
+
+    def _headers(self, call: Call | None, own: Mapping[str, str]) -> dict[str, str]:
+        server = self.connection.server
+        headers = {**(getattr(call and call.owner, "headers", None) or {}), **own}
+        if server is not None:
+            headers["mcp-protocol-version"] = server.version
+        return headers if server is None or self._stateless else headers | self._session
+
+    def _post_headers(self, message: bytes, call: Call | None, about: Call | None) -> dict[str, str]:
+        headers = self._headers(call or about, _POST)
+        probe = call is not None and call.internal and call.method == "server/discover"
+        if probe:
+            headers["mcp-protocol-version"] = next(iter(self.connection.revisions))
+        if probe or self._stateless:
+            method = call.method if call else json.decode(message)["method"]
+            headers["mcp-method"] = mirror.encode(method)
+            target = METHODS.get(method, CUSTOM).target
+            if call and target and isinstance(name := call.params.get(target), str):
+                headers["mcp-name"] = mirror.encode(name)
+        return headers
+
+    def _post(self, message: bytes, call: Call | None, id: int | None, about: Call | None = None) -> Operation[None]:
+        def awaited() -> bool:
+            # A 2026 call that is being asked questions has had its reply; an older one has not.
+            phases = (OPEN,) if self._stateless else (OPEN, ASKING)
+            return call is not None and call.id == id and call.phase in phases
+
+        try:
+            headers = self._post_headers(message, call, about)
+            request = HttpRequest("POST", self._old_url or self._endpoint.url, headers, self.traced("sent", message))
+            reply = yield from self._endpoint.send(self, request)
+            if reply.status >= 300:
+                yield from self._refused(request, reply, call)
+            elif call is None or self._old_url is not None:
+                yield from self._endpoint.whole(reply)
+            else:
+                if call.method == "initialize" and _SESSION in reply.headers:
+                    self._session = {_SESSION: reply.headers[_SESSION]}
+                yield from self._read_answer(reply, call, awaited)
+        except Exception as error:
+            if call is None:
+                log.warning("The server did not take a notification or an answer: %s", error)
+            elif awaited():
+                self._fail(call, error)
+
+    def _fail(self, call: Call, error: Exception) -> None:
+        if not isinstance(error, McpError):
+            cause, error = error, Unreachable(f"The request failed with {type(error).__name__}: {error}")
+            error.__cause__ = cause
+        if self._may_fall_back(call) and type(error) in (ConnectionClosed, InvalidMessage):
+            error = RpcError(INVALID_REQUEST, error.message)
+        self.deliver(self.connection.abort(call, error))
+
+    def _may_fall_back(self, call: Call) -> bool:
+        older = not all(revision.stateless for revision in self.connection.revisions.values())
+        return older and call.internal and call.method == "server/discover" and not call.rounds
+
+    def _refused(self, request: HttpRequest, reply: Reply, call: Call | None) -> Operation[None]:
+        response = yield from self._endpoint.whole(reply)
+        status, error = response.status, self._endpoint.error_for(response)
+        if status == 404 and _SESSION in request.headers:
+            raise self._expire()
+        said = rpc_error_in(response.body)
+        if call is None or status in _REFUSALS or (status >= 500 and self.connection.server is None):
+            raise error
+        if call.method == "initialize" and status in (400, 404, 405) and self._old_url is None:
+            found = Inbox(self.scheduler)
+            watcher = self.scheduler.spawn(self._watch_old(found))
+            if (yield from self.scheduler.within(self._limits.probe_time, take(found))):
+                self._watcher = watcher
+                return (yield from self._post(request.body, call, call.id))
+            self.scheduler.cancel(watcher)
+        if said is not None:
+            self.traced("received", response.body)
+            raise PeerError.from_wire(said)
+        raise RpcError(INVALID_REQUEST, error.message) if self._may_fall_back(call) else error
+
+    def _expire(self) -> Unsent:
+        error = Unsent("The server no longer knows this session (HTTP 404).")
+        if not self._expired:
+            self._expired = True
+            self.listener.retire(self, error)
+            if self._watcher is not None:
+                self.scheduler.cancel(self._watcher)
+        return error
+
+    def _receive(self, message: bytes, call: Call | None) -> None:
+        self.deliver(self.connection.receive_message(self.traced("received", message), call))
+
+    def _read_answer(self, reply: Reply, call: Call, awaited: Callable[[], bool]) -> Operation[None]:
+        place, status, kind = _Place(), reply.status, _kind(reply)
+        if kind != _EVENTS:
+            try:
+                body = yield from read_body(reply, self._limits)
+            finally:
+                reply.close()
+            if kind == "application/json":
+                self._receive(body, call)
+            if awaited():
+                raise InvalidMessage(f"The reply to {call.method} (HTTP {status}, {kind!r}) holds no answer to it.")
+            return
+        yield from self._read_events(reply, place, call, awaited)
+        failures = 0
+        while awaited():
+            if place.id is None or self._stateless or self.connection.server is None:
+                raise ConnectionClosed(f"The server's event stream ended with no answer to {call.method}.")
+            yield from self.scheduler.sleep(place.retry)
+            try:
+                reply = yield from self._get(place, call)
+            except (ConnectionClosed, HttpError) as error:
+                if isinstance(error, HttpError) and error.status == 404 and self._session:
+                    self._expire()
+                if isinstance(error, HttpError) or (failures := failures + 1) > 2:
+                    cause = f"The event stream ended with no answer to {call.method} and cannot be resumed"
+                    raise ConnectionClosed(f"{cause}; the call may have run. {error}") from None
+            else:
+                yield from self._read_events(reply, place, call, awaited)
+
+    def _get(self, place: _Place, call: Call | None = None) -> Operation[Reply]:
+        own = {"accept": _EVENTS, **(checked_headers({"last-event-id": place.id}) if place.id else {})}
+        reply = yield from self._endpoint.send(self, HttpRequest("GET", self._endpoint.url, self._headers(call, own)))
+        if reply.status != 200 or _kind(reply) != _EVENTS:
+            raise self._endpoint.error_for((yield from self._endpoint.whole(reply)))
+        return reply
+
+    def _read_events(
+        self,
+        reply: Reply,
+        place: _Place,
+        call: Call | None = None,
+        awaited: Callable[[], bool] = lambda: True,
+        found: Inbox | None = None,
+    ) -> Operation[None]:
+        reader = EventReader(self._limits.message_size)
+        try:
+            while awaited() and (data := (yield from reply.read())):
+                for event in reader.feed(data):
+                    place.id = place.id if event.id is None else event.id or None
+                    place.retry = place.retry if event.retry is None else max(event.retry / 1000, 0.01)
+                    if event.name == "message" and event.data:
+                        self._receive(event.data, call)
+                    elif event.name == "endpoint" and found is not None and not found.closed:
+                        url = event.data.decode(errors="replace")
+                        self._old_url = same_origin(self._endpoint.url, url, "The server wants messages sent to")
+                        found.close(True)
+            if not awaited():
+                # A stream that is read to its end leaves a connection that can be used again.
+                yield from self.scheduler.within(_GRACE, read_body(reply, self._limits))
+        except ConnectionClosed:
+            pass
+        finally:
+            reply.close()
+
+    def _watch(self, opened: Inbox) -> Operation[None]:
+        """Keep open the stream on which an older server sends what belongs to no call."""
+        place, failures, worked = _Place(), 0, False
+        while True:
+            try:
+                reply = yield from self._get(place)
+                if worked:
+                    self.listener.forget()
+                failures, worked = 0, True
+                opened.close()
+                yield from self._read_events(reply, place)
+            except McpError as error:
+                opened.close()
+                failures += 1
+                if isinstance(error, HttpError) and error.status < 500:
+                    # At first, 404 only means that the server has no route for GET.
+                    if worked and error.status == 404 and self._session:
+                        self._expire()
+                    if not worked or error.status == 405:
+                        return
+                    place.id = None
+                elif not isinstance(error, ConnectionClosed | HttpError):
+                    place.id = None
+                    log.warning("The server's event stream failed: %s", error)
+                    if not worked:
+                        return
+            backoff = min(2.0 ** min(failures, 20) / 4, self._limits.reconnect_time) if failures else 0
+            yield from self.scheduler.sleep(max(place.retry, backoff))
+
+    def _watch_old(self, found: Inbox) -> Operation[None]:
+        """HTTP+SSE: one stream names where to POST, and then carries everything that the server sends."""
+        error: McpError = ConnectionClosed("The server's event stream ended.")
+        reply = None
+        try:
+            reply = yield from self._get(_Place())
+            yield from self._read_events(reply, _Place(), found=found)
+        except McpError as raised:
+            error = raised
+        found.close(error if reply is not None and isinstance(error, HttpError) else False)
+        if self._old_url is not None:
+            self.lose(error)
+
+    def close(self) -> Operation[None]:
+        yield from self.scheduler.within(self._limits.close_time, self._say_goodbye())
+        self.scheduler.soon(self._endpoint.carrier.close)
+
+    def _say_goodbye(self) -> Operation[None]:
+        while self._told:
+            yield next(iter(self._told))
+        if self._watcher is not None:
+            self.scheduler.cancel(self._watcher)
+        if self._session and not self._expired:
+            request = HttpRequest("DELETE", self._endpoint.url, self._headers(None, self._session))
+            try:
+                yield from self._endpoint.whole((yield from self._endpoint.send(self, request)))
+            except Exception as error:
+                log.debug("The session was not ended: %s", error)
