@@ -1,6 +1,7 @@
 """What every adapter does to an app before serving it."""
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from sansio_mcp import Misuse
@@ -22,3 +23,8 @@ def prepare(app: "App", blocking_runtime: str | None = None) -> None:
     bytes(8 * 1024 * 1024)
     if os.environ.get(SECRET) and not app.settings.sealer.configured:
         app.settings.sealer = Sealer(os.environ[SECRET].split(","))
+
+
+def check_options(listen: object, options: Mapping[str, object]) -> None:
+    if listen == "stdio" and (given := [name for name, value in options.items() if value]):
+        raise Misuse(f"{given[0]} has no meaning on stdio; give a port or URL as listen= (--listen).")

@@ -11,10 +11,21 @@ if TYPE_CHECKING:
 RUNTIMES = ("auto", "asyncio", "threads")
 
 
-def run(app: "App", listen: str = "stdio", *, runtime: str = "auto", **options: Any) -> None:
+def run(app: "App", listen: str | int = "stdio", *, runtime: str = "auto", workers: int = 1, **options: Any) -> None:
     """Serve until the client is done, or until SIGINT or SIGTERM. `options` are those of `serve`."""
     if runtime not in RUNTIMES:
         raise Misuse(f"runtime= is one of {', '.join(RUNTIMES)}, not {runtime!r}.")
     if runtime == "auto":
         runtime = "threads" if listen == "stdio" and not app.async_handlers else "asyncio"
-    import_module(f"{__package__}.{runtime}.server").main(app, listen, **options)
+    main = import_module(f"{__package__}.{runtime}.server").main
+    if workers == 1:
+        main(app, listen, **options)
+        return
+    if workers < 1 or listen == "stdio":
+        raise Misuse("workers= (--workers) is 1 or more, and more than 1 needs a port or URL as listen= (--listen).")
+    from .listening import Listener
+    from .workers import supervise
+
+    listener = Listener(app, listen, **options)
+    listener.announce()
+    supervise(workers, lambda: main(app, listener), listener.socket.close)

@@ -15,13 +15,38 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="server.py[:app]", help="a file or module, and the name of its App")
     parser.add_argument("--listen", default="stdio", metavar="stdio|URL|PORT")
     parser.add_argument("--runtime", default="auto", choices=launch.RUNTIMES)
+    parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes that share the socket")
+    parser.add_argument("--allow-host", action="append", default=[], metavar="HOST", help="a name that clients use")
+    parser.add_argument("--allow-origin", action="append", default=[], metavar="ORIGIN", help="a web page's origin")
+    parser.add_argument("--certificate", metavar="FILE", help="serve TLS with this PEM chain")
+    parser.add_argument("--key", metavar="FILE", help="the certificate's private key, if that is in another file")
     parser.set_defaults(command=serve)
 
 
 def serve(options: argparse.Namespace) -> None:
     if options.listen == "stdio":
         stdio.claim()  # before the server's own top level can print
-    launch.run(load(options.target), options.listen, runtime=options.runtime)
+    launch.run(
+        load(options.target),
+        options.listen,
+        runtime=options.runtime,
+        workers=options.workers,
+        allowed_hosts=options.allow_host,
+        allowed_origins=options.allow_origin,
+        ssl=_tls(options.certificate, options.key) if options.certificate or options.key else None,
+        ready=None if options.listen == "stdio" else lambda url: print(f"Serving {url}", file=sys.stderr, flush=True),
+    )
+
+
+def _tls(certificate: str | None, key: str | None) -> object:
+    import ssl
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate or "", key)
+    except OSError as error:
+        raise Misuse(f"Cannot load --certificate {certificate!r} and its --key: {error}.") from None
+    return context
 
 
 def load(target: str) -> App:

@@ -1,0 +1,144 @@
+"""An App as an ASGI application, for servers that run on asyncio."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from inspect import isawaitable
+from time import monotonic
+from typing import Any, Unpack
+
+from sansio_mcp import App
+from sansio_mcp.app.jobs import Job
+from sansio_mcp.engine.effects import INLINE
+from sansio_mcp.http.server import Endpoint, Exchange
+from sansio_mcp.http.server.head import joined
+
+from .asyncio.runtime import Runtime
+from .hosting import Guards, host
+
+__all__ = ["asgi"]
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+
+def asgi(app: App, *, identify: Callable[[Message], Any] | None = None, **guards: Unpack[Guards]) -> "Application":
+    """Serves whatever path it is mounted at. `ctx.request` is the scope.
+
+    `identify(scope)`, plain or async, returns the principal, None for nobody, or an HttpResponse to refuse.
+    """
+    return Application(host(app, guards, identify=identify), identify)
+
+
+class Application:
+    """A class, because Starlette takes a plain function for one of its own views."""
+
+    def __init__(self, endpoint: Endpoint, identify: Callable[[Message], Any] | None) -> None:
+        self._endpoint, self._identify = endpoint, identify
+        self._runtimes: dict[asyncio.AbstractEventLoop, Runtime] = {}
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await _decline(scope, receive, send)
+        pairs = scope["headers"]
+        headers = dict(pairs)
+        if len(headers) < len(pairs) or not b"".join(headers).islower():
+            headers = joined(pairs)
+        query = scope.get("query_string", b"")
+        exchange = self._endpoint.open(scope["method"], scope.get("scheme", "http"), scope["path"], query, headers)
+        waiting = []
+        if not exchange.finished:
+            message = await receive()
+            body = message.get("body", b"")
+            if message.get("more_body"):
+                body = bytearray(body)
+                while message.get("more_body") and len(body) <= self._endpoint.limits.message_size:
+                    message = await receive()
+                    body += message.get("body", b"")
+            if message["type"] != "http.request":
+                return None
+            user = self._identify and self._identify(scope)
+            if user is not None and isawaitable(user):
+                user = await user
+            for job in exchange.receive(body, monotonic(), user, scope):
+                while job is not None and job.mode is INLINE:
+                    job.run()
+                    job = job.finish()
+                if job is not None:
+                    waiting.append(job)
+        data = b"" if waiting else exchange.data_to_send()
+        if waiting or not exchange.settled:
+            return await _attend(await self._runtime(), exchange, waiting, data, receive, send)
+        await send(_start(exchange, data))
+        await send({"type": "http.response.body", "body": data})
+
+    async def _runtime(self) -> Runtime:
+        loop = asyncio.get_running_loop()
+        if loop not in self._runtimes:
+            self._runtimes[loop] = Runtime(self._endpoint.limits)
+            # Test clients and serverless hosts make a loop for each request.
+            for closed in [it for it in self._runtimes.copy() if it.is_closed()]:
+                if runtime := self._runtimes.pop(closed, None):
+                    await runtime.__aexit__()
+        return self._runtimes[loop]
+
+
+def _start(exchange: Exchange, data: bytes) -> Message:
+    headers = [*exchange.headers]
+    if exchange.finished and exchange.status != 204:
+        headers.append((b"content-length", b"%d" % len(data)))
+    return {"type": "http.response.start", "status": exchange.status, "headers": headers}
+
+
+async def _attend(
+    runtime: Runtime, exchange: Exchange, jobs: list[Job], data: bytes, receive: Receive, send: Send
+) -> None:
+    """See an exchange through that has something to wait for."""
+    stirred = asyncio.Event()
+    started = done = False
+
+    def start(jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            runtime.start(job, stirred.set)
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            await asyncio.sleep(0)
+        start(exchange.disconnect())
+        stirred.set()
+
+    exchange.watch(lambda: runtime.call_from_thread(stirred.set))
+    start(jobs)
+    watching = runtime.loop.create_task(watch())
+    try:
+        while True:
+            stirred.clear()
+            start(exchange.advance(monotonic()))
+            data += exchange.data_to_send()
+            if exchange.status and not done and not watching.done():
+                first, started, done = not started, True, exchange.finished
+                try:
+                    if first:
+                        await send(_start(exchange, data))
+                    if data or done:
+                        await send({"type": "http.response.body", "body": data, "more_body": not done})
+                except OSError:
+                    done = True
+                    start(exchange.disconnect())
+            data = b""
+            if (deadline := exchange.deadline) is None:
+                return
+            timer = runtime.loop.call_later(deadline - monotonic(), stirred.set)
+            await stirred.wait()
+            timer.cancel()
+    finally:
+        watching.cancel()
+        start(exchange.abandon())
+
+
+async def _decline(scope: Message, receive: Receive, send: Send) -> None:
+    if scope["type"] == "websocket":
+        await send({"type": "websocket.close"})
+    elif scope["type"] == "lifespan":
+        for _ in ("startup", "shutdown"):
+            await send({"type": f"{(await receive())['type']}.complete"})

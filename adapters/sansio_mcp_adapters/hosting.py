@@ -1,0 +1,36 @@
+"""What every HTTP binding does to set up its endpoint."""
+
+import threading
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+from sansio_mcp import App, Misuse
+from sansio_mcp.app.http import endpoint_of
+from sansio_mcp.http.credentials import Guard
+from sansio_mcp.http.server import Endpoint
+from sansio_mcp.http.values import HttpRequest, HttpResponse
+
+from . import environment
+
+
+class Guards(TypedDict, total=False):
+    allowed_hosts: Iterable[str]
+    allowed_origins: Iterable[str]
+    auth: Guard | None
+
+
+def host(app: App, guards: Guards, *, blocking: str | None = None, identify: Any = None, **options: Any) -> Endpoint:
+    """`blocking` names a binding that cannot await."""
+    if unknown := guards.keys() - Guards.__annotations__.keys():
+        raise Misuse(f"There is no option {min(unknown)!r}.")
+    if identify is not None and guards.get("auth") is not None:
+        raise Misuse("Give identify= or auth=, not both: each says who the caller is.")
+    environment.prepare(app, blocking)
+    given = {name: value for name, value in guards.items() if value is not None}
+    return endpoint_of(app, fetch=_fetch, lock=threading.RLock(), **given, **options)
+
+
+def _fetch(request: HttpRequest) -> HttpResponse:
+    from .oauth.blocking import fetch
+
+    return fetch(request)

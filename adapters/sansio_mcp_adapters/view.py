@@ -1,0 +1,102 @@
+"""An App as one function, for a framework's own view or a serverless handler. It finishes on the calling thread."""
+
+from collections.abc import Awaitable, Iterable, Mapping
+from time import monotonic
+from typing import Any, Protocol, TypeVar, Unpack
+from urllib.parse import urlsplit
+
+from sansio_mcp import App
+from sansio_mcp.app.jobs import Job, complete, complete_async
+from sansio_mcp.engine.effects import ASYNC, THREAD
+from sansio_mcp.http.server import Endpoint, Exchange
+from sansio_mcp.http.server.head import joined
+from sansio_mcp.http.values import HttpResponse
+
+from .hosting import Guards, host
+
+__all__ = ["HttpResponse", "async_view", "view"]
+
+R = TypeVar("R", covariant=True)
+
+
+class View(Protocol[R]):
+    def __call__(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        *,
+        principal: Any = None,
+        request: Any = None,
+    ) -> R: ...
+
+
+def view(app: App, **guards: Unpack[Guards]) -> View[HttpResponse]:
+    endpoint = host(app, guards, blocking="view", streams=False)
+
+    def respond(
+        method: str, url: str, headers: Mapping[str, str], body: bytes, *, principal: Any = None, request: Any = None
+    ) -> HttpResponse:
+        exchange = _open(endpoint, method, url, headers)
+        if not exchange.finished:
+            run_through(exchange, exchange.receive(body, monotonic(), principal, request), "view")
+        return _response(exchange)
+
+    return respond
+
+
+def async_view(app: App, **guards: Unpack[Guards]) -> View[Awaitable[HttpResponse]]:
+    """As `view`, and awaits async handlers. Plain ones run on the loop's thread, so they should not block."""
+    endpoint = host(app, guards, streams=False)
+
+    async def respond(
+        method: str, url: str, headers: Mapping[str, str], body: bytes, *, principal: Any = None, request: Any = None
+    ) -> HttpResponse:
+        exchange = _open(endpoint, method, url, headers)
+        jobs = [] if exchange.finished else exchange.receive(body, monotonic(), principal, request)
+        try:
+            while jobs:
+                for job in jobs:
+                    await complete_async(await _past_authorization(job))
+                jobs = exchange.advance(monotonic())
+            return _response(exchange)
+        finally:
+            exchange.abandon()
+
+    return respond
+
+
+def run_through(exchange: Exchange, jobs: Iterable[Job], binding: str) -> None:
+    while jobs:
+        for job in jobs:
+            complete(job, binding)
+        jobs = exchange.advance(monotonic())
+
+
+async def _past_authorization(job: Job | None) -> Job | None:
+    """A guard's jobs, which have no connection yet, may fetch keys. That must not stop the loop."""
+    while job is not None and job.connection is None:
+        if job.mode is THREAD:
+            import asyncio
+
+            await asyncio.to_thread(job.run)
+        elif job.mode is ASYNC:
+            await job.run_async()
+        else:
+            job.run()
+        job = job.finish()
+    return job
+
+
+def _open(endpoint: Endpoint, method: str, url: str, headers: Mapping[str, str]) -> Exchange:
+    parts = urlsplit(url)
+    fields = joined((name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items())
+    fields.setdefault(b"host", parts.netloc.encode())
+    return endpoint.open(method.upper(), parts.scheme or "http", parts.path, parts.query.encode(), fields)
+
+
+def _response(exchange: Exchange) -> HttpResponse:
+    body = exchange.data_to_send()
+    headers = {name.decode(): value.decode("latin-1") for name, value in exchange.headers}
+    return HttpResponse(exchange.status, headers, body)

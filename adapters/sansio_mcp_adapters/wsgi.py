@@ -1,0 +1,136 @@
+"""An App as a WSGI application."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from http import HTTPStatus
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Any, Unpack
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from sansio_mcp import App
+from sansio_mcp.app.jobs import Job
+from sansio_mcp.engine.effects import ASYNC, THREAD
+from sansio_mcp.http.server import Endpoint, Exchange
+
+from .hosting import Guards, host
+from .pool import Pool
+from .view import run_through
+
+__all__ = ["wsgi"]
+
+_REASONS = {status.value: status.phrase for status in HTTPStatus}
+
+
+def wsgi(
+    app: App,
+    *,
+    identify: Callable[[WSGIEnvironment], Any] | None = None,
+    streams: bool = False,
+    **guards: Unpack[Guards],
+) -> WSGIApplication:
+    """Serves whatever path it is mounted at. `ctx.request` is the environ, and `identify` is as for `asgi`.
+
+    `streams=True` holds a server thread for each open stream, and runs handlers on threads of its own.
+    """
+    endpoint = host(app, guards, blocking="wsgi", identify=identify, streams=streams)
+    pool = Pool(endpoint.limits.threads)
+
+    def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        exchange, jobs = _open(endpoint, environ), []
+        if not exchange.finished:
+            body = _body(environ, endpoint.limits.message_size)
+            jobs = exchange.receive(body, monotonic(), identify and identify(environ), environ)
+        if streams:
+            response = _Response(exchange, pool, jobs)
+            data = response.unsent = response.next_part()
+        else:
+            run_through(exchange, jobs, "wsgi")
+            data = exchange.data_to_send()
+        headers = [(name.decode(), value.decode("latin-1")) for name, value in exchange.headers]
+        if exchange.finished and exchange.status != 204:
+            headers.append(("content-length", str(len(data))))
+        start_response(f"{exchange.status} {_REASONS.get(exchange.status, 'Unknown')}", headers)
+        return response if streams else [b"" if exchange.head.method == "HEAD" else data]
+
+    return application
+
+
+def _open(endpoint: Endpoint, environ: WSGIEnvironment) -> Exchange:
+    headers = {
+        key.removeprefix("HTTP_").replace("_", "-").lower().encode(): value.encode("latin-1", "replace")
+        for key, value in environ.items()
+        if key.startswith("HTTP_") or (key in ("CONTENT_TYPE", "CONTENT_LENGTH") and value)
+    }
+    path = (environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")).encode("latin-1").decode(errors="replace")
+    query = environ.get("QUERY_STRING", "").encode("latin-1")
+    return endpoint.open(environ["REQUEST_METHOD"], environ["wsgi.url_scheme"], path, query, headers)
+
+
+def _body(environ: WSGIEnvironment, limit: int) -> bytes:
+    """At most one byte over the limit. With no length, only some servers say where the input ends."""
+    length = environ.get("CONTENT_LENGTH") or ""
+    wanted = min(int(length), limit + 1) if length.isdecimal() else (limit + 1) * ("wsgi.input_terminated" in environ)
+    body = bytearray()
+    while len(body) < wanted and (data := environ["wsgi.input"].read(min(wanted - len(body), 1 << 20))):
+        body += data
+    return bytes(body)
+
+
+class _Response:
+    """A body that is written as it comes. The thread that iterates over it is the one that uses the exchange."""
+
+    def __init__(self, exchange: Exchange, pool: Pool, jobs: Iterable[Job]) -> None:
+        self.unsent = b""
+        self._exchange, self._pool = exchange, pool
+        self._done: SimpleQueue[Job | None] = SimpleQueue()
+        self._running = 0
+        exchange.watch(partial(self._done.put, None))
+        self._start(jobs)
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield self.unsent
+        while not self._exchange.finished:
+            yield self.next_part()
+
+    def next_part(self) -> bytes:
+        while True:
+            self._start(self._exchange.advance(monotonic()))
+            data = self._exchange.data_to_send()
+            if data or self._exchange.finished:
+                return data
+            self._wait()
+
+    def close(self) -> None:
+        self._start(self._exchange.disconnect())
+        if self._running or not self._exchange.settled:
+            threading.Thread(target=self._see_out, name="sansio-mcp request", daemon=True).start()
+
+    def _see_out(self) -> None:
+        while self._running or not self._exchange.settled:
+            self._wait()
+            self.next_part()
+
+    def _wait(self) -> None:
+        deadline = self._exchange.deadline
+        try:
+            job = self._done.get(timeout=None if deadline is None else max(deadline - monotonic(), 0))
+        except Empty:
+            return
+        if job is not None:
+            self._running -= 1
+            self._start([job.finish()])
+
+    def _start(self, jobs: Iterable[Job | None]) -> None:
+        for job in jobs:
+            while job is not None and job.mode is not THREAD:
+                job.refuse("wsgi") if job.mode is ASYNC else job.run()
+                job = job.finish()
+            if job is not None:
+                self._running += 1
+                self._pool.submit(partial(self._work, job))
+
+    def _work(self, job: Job) -> None:
+        job.run()
+        self._done.put(job)

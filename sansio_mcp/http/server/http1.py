@@ -1,0 +1,242 @@
+"""An endpoint on one HTTP/1.1 byte stream. h11 reads the requests. This has the shape of `app.channel.Channel`."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+import h11
+
+from ..values import HttpResponse
+from .endpoint import Endpoint
+from .exchange import Exchange
+from .head import joined
+from .replies import JSON, Fields, fields_of, refusal
+
+_STATUS_LINES = {it.value: b"HTTP/1.1 %d %b\r\n" % (it.value, it.phrase.encode()) for it in HTTPStatus}
+_PLAIN_REPLY = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
+# h11 is fed no more than this at once, and a refused body no longer than this is read to keep the connection.
+_SLICE = 64 * 1024
+_SLOWEST_BODY = 1000  # bytes a second
+_PAUSE = 1.0
+
+
+class HttpChannel:
+    """`refuse` is the reply to whatever comes, for a connection that is over the cap."""
+
+    def __init__(
+        self, endpoint: Endpoint, scheme: str, wake: Callable[[], object], refuse: HttpResponse | None = None
+    ) -> None:
+        self._endpoint, self._limits, self._scheme, self._wake = endpoint, endpoint.limits, scheme, wake
+        self._refuse = refuse
+        self._parser: h11.Connection | None = None  # while a request is arriving
+        self._exchange: Exchange | None = None
+        self._outliving: list[Exchange] = []  # their responses are over, but not their requests
+        self._unread = bytearray()
+        self._body = bytearray()
+        self._unsent: list[bytes] = []
+        self._now = 0.0
+        # When the client's silence ends the connection. None until the next `advance`, since replies have no time.
+        self._due: float | None = None
+        self._patience = self._limits.header_time
+        self._discard_until = 0.0
+        self._reuse = self._chunks = True
+        self._started = self._congested = self._stopping = self._over = False
+
+    def receive_data(self, data: bytes, now: float) -> list[Any]:
+        self._now = now
+        if self._discard_until:
+            self._due = min(now + _PAUSE, self._discard_until)
+        elif not self._over:
+            self._unread += data
+            if self._exchange is None or self._parser is not None:
+                return self._read()
+            if len(self._unread) > self._limits.message_size + self._limits.header_size:
+                return self.close()  # it sends on and on without waiting for replies
+        return []
+
+    def receive_eof(self) -> list[Any]:
+        """HTTP has no other sign that a client has hung up."""
+        return self.close()
+
+    def advance(self, now: float) -> list[Any]:
+        self._now = now
+        work = [job for exchange in self._outliving for job in exchange.advance(now)]
+        if self._exchange is not None and self._parser is None:
+            return work + self._exchange.advance(now)
+        if self._due is None:
+            self._due = now + self._patience
+        elif now >= self._due and self._parser is not None:
+            self._cut_off(refusal(408, self._limits.exceeded("header_time", "The time taken to send the request")))
+        elif now >= self._due:
+            self._over = True
+        return work + self._read()
+
+    def data_to_send(self) -> bytes:
+        if self._outliving:
+            for outliving in self._outliving:
+                outliving.data_to_send()
+            self._outliving = [outliving for outliving in self._outliving if not outliving.settled]
+        exchange = self._exchange
+        if exchange is not None and self._parser is None:
+            self._write(exchange)
+        if self._unread and self._exchange is None and not self._congested and not self._over:
+            self._wake()  # for the next of several requests that were sent together
+        data = b"".join(self._unsent)
+        self._unsent.clear()
+        return data
+
+    def congest(self, congested: bool) -> None:
+        self._congested = congested
+        if self._exchange is not None:
+            self._exchange.connection.congested = congested
+
+    def shut_down(self) -> list[Any]:
+        self._stopping, self._reuse = True, False
+        work = [job for exchange in self._outliving for job in exchange.shut_down()]
+        if self._exchange is not None and self._parser is None:
+            return work + self._exchange.shut_down()
+        return work
+
+    def close(self) -> list[Any]:
+        exchange, self._exchange, self._parser, self._over = self._exchange, None, None, True
+        self._unread.clear()
+        self._body.clear()
+        if exchange is None:
+            return []
+        self._outliving.append(exchange)
+        return exchange.disconnect()
+
+    @property
+    def deadline(self) -> float | None:
+        if self._exchange is not None and self._parser is None:
+            due = self._exchange.deadline
+        else:
+            due = None if self._over else self._now + min(_PAUSE, self._patience) if self._due is None else self._due
+        if self._outliving:
+            dues = [due, *(exchange.deadline for exchange in self._outliving)]
+            return min((it for it in dues if it is not None), default=None)
+        return due
+
+    @property
+    def finished(self) -> bool:
+        if self._stopping and self._exchange is None and self._parser is None:
+            return not self._outliving
+        return self._over
+
+    def _read(self) -> list[Any]:
+        """Up to the end of one request."""
+        if self._parser is None:
+            if self._unread.startswith((b"\r", b"\n")):  # some clients end a body with a line break
+                self._unread = self._unread.lstrip(b"\r\n")
+            if not self._unread or self._congested or self._over:
+                return []
+            # h11 only reads here, and a new parser costs less than taking one through a response.
+            self._parser = h11.Connection(h11.SERVER, self._limits.header_size)
+            self._due = self._now + self._limits.header_time
+        parser, hungry = self._parser, True
+        try:
+            while self._parser is not None:
+                if hungry:
+                    if not self._unread:
+                        break
+                    parser.receive_data(bytes(self._unread[:_SLICE]))
+                    del self._unread[:_SLICE]
+                event = parser.next_event()
+                hungry = event is h11.NEED_DATA
+                if type(event) is h11.Request:
+                    self._open(event, parser.they_are_waiting_for_100_continue)
+                elif type(event) is h11.Data:
+                    self._take(event.data)
+                elif type(event) is h11.EndOfMessage:
+                    self._unread[:0] = parser.trailing_data[0]
+                    return self._begin()
+        except h11.RemoteProtocolError as error:
+            large = error.error_status_hint == 431
+            why = self._limits.exceeded("header_size", "The head") if large else "The request is not valid HTTP/1.1."
+            self._cut_off(refusal(error.error_status_hint, why))
+        return []
+
+    def _open(self, request: h11.Request, waiting: bool) -> None:
+        pairs = request.headers.raw_items()
+        headers = {name.lower(): value for name, value in pairs}
+        if len(headers) < len(pairs):
+            headers = joined(pairs)
+        chunked = b"transfer-encoding" in headers
+        if chunked and b"content-length" in headers:
+            raise h11.RemoteProtocolError("A proxy may have read this request's length otherwise.")
+        self._chunks = request.http_version == b"1.1"
+        self._reuse = self._chunks and not self._stopping and b"close" not in headers.get(b"connection", b"").lower()
+        if self._refuse is not None:
+            return self._cut_off(self._refuse)
+        # A WebSocket would branch off here: make a `Head`, pass `endpoint.screen` and `endpoint.identify`, hand over.
+        path, _, query = request.target.partition(b"?")
+        self._exchange = self._endpoint.open(request.method.decode(), self._scheme, path.decode(), query, headers)
+        if not self._exchange.finished:
+            if waiting:
+                self._unsent.append(b"HTTP/1.1 100 Continue\r\n\r\n")
+            return None
+        length = headers.get(b"content-length", b"0")
+        if waiting or chunked or not length.isdigit() or int(length) > min(_SLICE, self._limits.message_size):
+            self._cut_off(None)
+        return None
+
+    def _take(self, data: bytes | bytearray) -> None:
+        self._body += data
+        earned = (self._due or self._now) + len(data) / _SLOWEST_BODY
+        self._due = min(earned, self._now + self._limits.connection_idle_time)
+        if len(self._body) > self._limits.message_size:
+            self._cut_off(self._endpoint.too_large())
+
+    def _begin(self) -> list[Any]:
+        exchange, body, self._parser = self._exchange, bytes(self._body), None
+        self._body.clear()
+        if exchange is None or exchange.finished:
+            return []
+        exchange.watch(self._wake)
+        work = exchange.receive(body, self._now)
+        return work + exchange.shut_down() if self._stopping else work
+
+    def _cut_off(self, response: HttpResponse | None) -> None:
+        """Reply before the request has ended. Closing at once could lose the reply, so the rest is discarded first."""
+        self._parser, self._reuse = None, False
+        if self._exchange is not None:
+            if response is not None and not self._exchange.finished:
+                self._exchange.reply(response)
+            self._write(self._exchange)
+        elif response is not None:
+            self._unsent += self._head(response.status, fields_of(response), len(response.body)), response.body
+        self._unread.clear()
+        self._body.clear()
+        self._over = False
+        self._due, self._discard_until = self._now + _PAUSE, self._now + self._limits.header_time
+
+    def _write(self, exchange: Exchange) -> None:
+        data, unsent = exchange.data_to_send(), self._unsent
+        if not exchange.status:
+            return
+        if not exchange.finished or self._started:
+            if not self._started:
+                self._started = True
+                unsent.append(self._head(exchange.status, exchange.headers, None))
+            if data:
+                unsent.append(b"%x\r\n%b\r\n" % (len(data), data) if self._chunks else data)
+            if not exchange.finished:
+                return
+            unsent.append(b"0\r\n\r\n" if self._chunks else b"")
+        elif exchange.headers == JSON and exchange.status == 200 and self._reuse and exchange.head.method == "POST":
+            unsent.append(_PLAIN_REPLY % (len(data), data))
+        else:
+            unsent.append(self._head(exchange.status, exchange.headers, len(data)))
+            unsent.append(b"" if exchange.head.method == "HEAD" else data)
+        if not exchange.settled:
+            self._outliving.append(exchange)
+        self._exchange, self._due, self._started, self._over = None, None, False, not self._reuse
+        self._patience = self._limits.connection_idle_time
+
+    def _head(self, status: int, headers: Fields, length: int | None) -> bytes:
+        lines = [_STATUS_LINES.get(status, b"HTTP/1.1 %d \r\n" % status), *(b"%b: %b\r\n" % it for it in headers)]
+        if length is None:
+            lines.append(b"transfer-encoding: chunked\r\n" if self._chunks else b"")
+        elif status != 204:
+            lines.append(b"content-length: %d\r\n" % length)
+        return b"".join(lines) + (b"\r\n" if self._reuse else b"connection: close\r\n\r\n")

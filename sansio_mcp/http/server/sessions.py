@@ -1,0 +1,148 @@
+"""The older era's sessions.
+
+An id says all that a plain call needs, so any process can serve one. It is not signed and grants nothing: a client
+that makes one up gets what `initialize` would have given it. Its last part is a digest of the rest and the principal.
+What a process holds is kept under the whole id, so no other principal can reach it.
+"""
+
+import base64
+import hashlib
+from collections import OrderedDict
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ...engine.session import Session
+from ...engine.settings import ServerSettings
+from ...wire import json
+from ...wire.envelope import Envelope, Id, Malformed
+from ...wire.types import Json
+from .streams import Streams
+
+if TYPE_CHECKING:
+    from .exchange import Exchange
+
+_FORMAT = "1"
+# The id goes in a header of every request, and proxies refuse long ones.
+_LONGEST_CAPABILITIES = 1500
+_LONGEST_NAME = 64
+_LONGEST_ID = 4096
+# Revision, capabilities, client, expiry, randomness.
+_decode = msgspec.json.Decoder(tuple[str, Json, dict[str, str] | None, int, str]).decode
+
+
+class _Held(msgspec.Struct):
+    session: Session
+    expires: float
+    exchanges: dict[Any, None] = {}
+
+
+class Sessions:
+    """Everything that one process knows of sessions, by id. `lock` is reentrant, where several threads serve."""
+
+    def __init__(self, settings: ServerSettings, lock: AbstractContextManager[Any]) -> None:
+        self.streams = Streams(settings, lock)
+        self._settings, self._lock = settings, lock
+        self._held: OrderedDict[str, _Held] = OrderedDict()  # least recently used first
+        self._ended: OrderedDict[str, None] = OrderedDict()  # by digest
+
+    def issue(self, session: Session, principal: str | None) -> str:
+        """Nothing is held until the id is used."""
+        settings, info = self._settings, session.client_info
+        client = info and {key: str(info[key])[:_LONGEST_NAME] for key in ("name", "version") if key in info}
+        expires = int(settings.clock() + settings.limits.session_time)
+        hint = [session.revision.version, _fitted(session.capabilities), client, expires, settings.random(16).hex()]
+        text = f"{_FORMAT}.{base64.urlsafe_b64encode(json.encode(hint)).decode().rstrip('=')}"
+        return f"{text}.{_digest(text, principal)}"
+
+    def enter(self, id: str, principal: str | None, exchange: "Exchange") -> Session | None:
+        """The session, or None if there is no such one for this principal. The exchange must `leave` it."""
+        text, _, digest = id.rpartition(".")
+        if len(id) > _LONGEST_ID or digest != _digest(text, principal):
+            return None
+        with self._lock:
+            held = None if digest in self._ended else self._held.get(id) or self._read(text)
+            if held is None or held.expires <= self._settings.clock():
+                return None
+            held.exchanges[exchange] = None
+            self._held[id] = held
+            self._held.move_to_end(id)
+            self._evict()
+            return held.session
+
+    def leave(self, id: str, exchange: "Exchange") -> None:
+        with self._lock:
+            if id in self._held:
+                self._held[id].exchanges.pop(exchange, None)
+
+    def answer(self, id: str, message: Envelope | Malformed, data: bytes) -> bool:
+        """Hand an answer to the request that asked. False if none here did."""
+        for exchange in self._exchanges(id):
+            if message.id is not None and exchange.connection.awaits(message.id):
+                exchange.post(exchange.connection.receive_parsed, message, data)
+                return True
+        return False
+
+    def cancel(self, id: str, request_id: Id, reason: str | None) -> None:
+        # Some hosts give every request one id. Then there is no telling which is meant, and all are left alone.
+        named = [exchange for exchange in self._exchanges(id) if exchange.request_id == request_id]
+        if len(named) == 1:
+            named[0].post(named[0].cancel, reason)
+
+    def end(self, id: str) -> None:
+        with self._lock:
+            for exchange in self._exchanges(id):
+                exchange.post(exchange.cancel, "The session was ended.")
+            self._held.pop(id, None)
+            self.streams.end_session(id)
+            self._ended[id.rpartition(".")[2]] = None
+            if len(self._ended) > self._settings.limits.sessions:
+                self._ended.popitem(last=False)
+
+    def _exchanges(self, id: str) -> list["Exchange"]:
+        with self._lock:
+            return list(self._held[id].exchanges) if id in self._held else []
+
+    def _read(self, text: str) -> _Held | None:
+        format, _, encoded = text.partition(".")
+        try:
+            version, capabilities, client, expires, _ = _decode(base64.urlsafe_b64decode(encoded + "=="))
+        except (ValueError, RecursionError):
+            return None
+        revision = self._settings.revisions.get(version)
+        if format != _FORMAT or revision is None or revision.stateless:
+            return None
+        return _Held(Session(revision, capabilities, client), expires)
+
+    def _evict(self) -> None:
+        now = self._settings.clock()
+        # Those in use stay; the cap on connections bounds them. A few tries at a time are enough to keep up.
+        for _ in range(min(len(self._held) - 1, 8)):
+            id, held = next(iter(self._held.items()))
+            if held.expires <= now:
+                self.end(id)
+            elif len(self._held) <= self._settings.limits.sessions:
+                break
+            elif held.exchanges:
+                self._held.move_to_end(id)
+            elif held.session.subscribed:
+                self.end(id)  # a 404 makes the client start again, where forgetting would leave it waiting
+            else:
+                del self._held[id]
+                self.streams.end_session(id)
+
+
+def _digest(text: str, principal: str | None) -> str:
+    return hashlib.sha256(json.encode([text, principal])).hexdigest()[:32]
+
+
+def _fitted(capabilities: Json) -> Json:
+    """As many as there is room for, smallest first."""
+    fitted, room = {}, _LONGEST_CAPABILITIES
+    sizes = {name: len(msgspec.json.encode([name, value])) for name, value in capabilities.items()}
+    for name in sorted(sizes, key=sizes.__getitem__):
+        room -= sizes[name]
+        if room >= 0:
+            fitted[name] = capabilities[name]
+    return msgspec.json.decode(msgspec.json.encode(fitted), type=Json)
