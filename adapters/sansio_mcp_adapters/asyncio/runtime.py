@@ -152,7 +152,8 @@ class Link(asyncio.Protocol):
         self._flush_soon()
 
     def abort(self) -> None:
-        if not self.closed.is_set():
+        # A pipe that is aborted while its close is under way reports its loss twice.
+        if not self.closed.is_set() and (not self._output.is_closing() or self._output.get_write_buffer_size()):
             self._output.abort()
 
     def wake(self) -> None:
