@@ -33,6 +33,7 @@ class Limits:
     auth_wait_time: float = 90.0
     sign_in_time: float = 600.0
     sign_ins: int = 16
+    issuer_time: float = 10.0
     verified_tokens: int = 10_000
     key_age: float = 600.0
     key_retry_time: float = 5.0

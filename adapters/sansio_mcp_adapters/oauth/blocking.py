@@ -9,13 +9,13 @@ from sansio_mcp.engine.effects import Run
 from sansio_mcp.engine.limits import Limits
 from sansio_mcp.http.credentials import Flow
 from sansio_mcp.http.values import HttpRequest, HttpResponse
-from sansio_mcp.wire.errors import ConnectionClosed, LimitExceeded
+from sansio_mcp.wire.errors import ConnectionClosed, LimitExceeded, RequestTimeout
 
 T = TypeVar("T")
 
 
-def fetch(request: HttpRequest) -> HttpResponse:
-    url, limits = parse(request.url), Limits()
+def fetch(request: HttpRequest, limits: Limits | None = None) -> HttpResponse:
+    url, limits = parse(request.url), limits or Limits()
     # With no other handlers, it follows no redirect and raises for no status.
     opener = urllib.request.OpenerDirector()
     opener.add_handler(
@@ -26,8 +26,10 @@ def fetch(request: HttpRequest) -> HttpResponse:
     headers = {"user-agent": "sansio-mcp", **request.headers}
     outgoing = urllib.request.Request(request.url, request.body or None, headers, method=request.method)
     try:
-        with opener.open(outgoing, timeout=limits.idle_time) as response:
+        with opener.open(outgoing, timeout=limits.issuer_time) as response:
             body = response.read(limits.message_size + 1)
+    except TimeoutError:
+        raise RequestTimeout(limits.exceeded("issuer_time", f"The silence of {url.origin}")) from None
     except (OSError, http.client.HTTPException) as error:
         raise ConnectionClosed(f"The request to {url.origin} failed: {error}") from None
     if len(body) > limits.message_size:
@@ -36,7 +38,7 @@ def fetch(request: HttpRequest) -> HttpResponse:
     return HttpResponse(response.status, fields, body)
 
 
-def run_flow(flow: Flow[T]) -> T:
+def run_flow(flow: Flow[T], limits: Limits | None = None) -> T:
     resume: Any = flow.send
     value: Any = None
     while True:
@@ -46,6 +48,6 @@ def run_flow(flow: Flow[T]) -> T:
             result: T = stop.value
             return result
         try:
-            resume, value = flow.send, step.function(*step.args) if isinstance(step, Run) else fetch(step)
+            resume, value = flow.send, step.function(*step.args) if isinstance(step, Run) else fetch(step, limits)
         except BaseException as error:
             resume, value = flow.throw, error

@@ -33,7 +33,7 @@ class OAuth(PureOAuth):
 
     def finish(self, redirect: str) -> None:
         """Finish a WebRedirect sign-in, given the address that the browser came back to. It blocks."""
-        run_flow(self.finishing(str(redirect)))
+        run_flow(self.finishing(str(redirect)), self.limits)
 
 
 @attrs.define(eq=False)
