@@ -1,11 +1,11 @@
 """The client's side: which token to send, and what to do when it is refused."""
 
-import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from ..engine import world
 from ..engine.limits import Limits
 from ..http.credentials import Flow
 from ..http.values import HttpRequest, HttpResponse
@@ -45,7 +45,7 @@ class PureOAuth:
     scopes: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=scope_list)
     dpop: bool = attrs.field(default=False, kw_only=True)
     limits: Limits = attrs.field(factory=Limits, kw_only=True, repr=False)
-    clock: Callable[[], float] = attrs.field(default=time.time, kw_only=True, repr=False)
+    clock: Callable[[], float] = attrs.field(default=world.clock, kw_only=True, repr=False)
     signer: "Signer | None" = attrs.field(default=None, init=False, repr=False)
     _links: dict[str, Link] = attrs.field(factory=dict, init=False, repr=False)
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import time
 import traceback
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from hashlib import sha256
@@ -10,6 +9,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from ..engine import world
 from ..engine.limits import Limits
 from ..http.credentials import Flow, Identity
 from ..http.values import HttpRequest, HttpResponse
@@ -48,7 +48,7 @@ class PureResourceServer:
     algorithms: tuple[str, ...] = attrs.field(default=ALGORITHMS, kw_only=True, converter=scope_list, repr=False)
     metadata_url: str = attrs.field(default="", kw_only=True, repr=False)
     limits: Limits = attrs.field(factory=Limits, kw_only=True, repr=False)
-    clock: Callable[[], float] = attrs.field(default=time.time, kw_only=True, repr=False)
+    clock: Callable[[], float] = attrs.field(default=world.clock, kw_only=True, repr=False)
     _keys: Keys = attrs.field(init=False, repr=False)
     _paths: tuple[str, ...] = attrs.field(init=False, repr=False)
     _verified: dict[bytes, tuple[Identity, float]] = attrs.field(factory=dict, init=False, repr=False)

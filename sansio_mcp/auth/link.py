@@ -21,9 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# After any other error, the refresh token may still be good.
-_SPENT = {"invalid_grant", "invalid_client", "invalid_request", "invalid_scope", "invalid_target", "invalid_token"}
-_SPENT |= {"access_denied", "unauthorized_client", "unsupported_grant_type"}
+# After these, a refresh token may still be good. Issuers have many words for one that is not.
+_PASSING = {"temporarily_unavailable", "server_error", "invalid_response", "slow_down", "use_dpop_nonce"}
 
 
 def lock(auth: "PureOAuth") -> Steps[closing[Lock]]:
@@ -135,7 +134,7 @@ class Link:
             except OAuthError as error:
                 forgotten = error.code == "invalid_client"
                 # A wrong configured secret is for the user to correct, and costs no sign-in.
-                if error.code not in _SPENT or (forgotten and not old.client):
+                if error.code in _PASSING or (forgotten and not old.client):
                     raise
                 # The scopes stay, for the next sign-in to ask for.
                 spent = attrs.evolve(old, refresh_token="", lifetime=0)

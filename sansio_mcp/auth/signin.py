@@ -1,12 +1,13 @@
 """The authorization code flow, with PKCE, `state` and `iss` (RFC 9207), and dynamic registration (RFC 7591)."""
 
-import secrets
+import hmac
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, quote, urlencode
 
 import attrs
 
+from ..engine import world
 from ..http.credentials import Flow
 from ..http.values import HttpRequest
 from ..wire.json import encode
@@ -81,7 +82,7 @@ def begin(link: Link, scopes: tuple[str, ...], redirect_uri: str) -> Flow[tuple[
     asked = tuple(dict.fromkeys((*scopes, "offline_access"))) if offline else scopes
     configured = link.configured_client()
     client = configured or (yield from _registration(link, redirect_uri, asked))
-    state, verifier, key = secrets.token_urlsafe(24), secrets.token_urlsafe(48), link.new_key()
+    state, verifier, key = world.random(16).hex(), world.random(32).hex(), link.new_key()
     parameters = {
         "response_type": "code",
         "client_id": client.client_id,
@@ -102,7 +103,7 @@ def begin(link: Link, scopes: tuple[str, ...], redirect_uri: str) -> Flow[tuple[
 
 
 def answers(pending: Pending, redirect: str) -> bool:
-    return secrets.compare_digest(ascii(_parameters(redirect).get("state")), ascii(pending.state))
+    return hmac.compare_digest(ascii(_parameters(redirect).get("state")), ascii(pending.state))
 
 
 def _parameters(redirect: str) -> dict[str, str]:

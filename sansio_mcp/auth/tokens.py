@@ -56,10 +56,10 @@ def read_reply(
     if response.status >= 500 or response.status == 429:
         raise OAuthError("temporarily_unavailable", f"{request.url} answered HTTP {response.status}.")
     # Some issuers report errors with 200.
-    if "error" in body:
+    if "error" in body or response.status in (400, 401):
         secrets = [form[name] for name in _SECRET_FIELDS & form.keys()]
         secrets += [client.client_secret if client else "", request.headers.get("authorization", "")[len("Basic ") :]]
-        raise refusal(request.url, body, "invalid_response", secrets)
+        raise refusal(request.url, body, "invalid_request", secrets)
     if not 200 <= response.status < 300:
         raise OAuthError("invalid_response", f"{request.url} answered HTTP {response.status}.")
     reply = read(body, TokenReply, request.url, "invalid_response")

@@ -113,6 +113,15 @@ def test_a_revoked_grant_leads_to_one_sign_in_with_the_same_scopes(world, auth):
     assert world.grants()[2:] == ["refresh_token", "authorization_code"]
 
 
+@pytest.mark.parametrize(
+    "refusal", [reply({"error": "bad_refresh_token"}), reply({"error": {"code": 1}}, 400), HttpResponse(401)]
+)
+def test_a_refresh_refused_in_any_words_leads_to_a_sign_in(world, auth, refusal):
+    world.routes[TOKEN] = lambda request: refusal if "refresh_token" in form(request) else world.token(request)
+    world.now += 100
+    assert world.call(auth).principal == "ada"
+
+
 def test_a_forgotten_registration_is_replaced(world, auth):
     world.clients.clear()
     world.now += 100
@@ -310,7 +319,6 @@ def test_a_dpop_key_outlives_the_program_with_its_refresh_token(world):
         HttpResponse(302, {"location": "https://other.example"}),
         reply({"access_token": "a\r\nx-injected: 1"}),
         reply({"access_token": 5}),
-        reply({"error": {"code": 1}}, 400),
     ],
 )
 def test_a_malformed_token_reply_is_an_oauth_error(world, response):
@@ -323,10 +331,10 @@ def test_no_secret_appears_in_an_error_or_a_repr(world):
     identity = world.call(auth)
     world.now += 100
     world.routes[TOKEN] = lambda request: reply(
-        {"error": "odd", "error_description": f"{form(request)} {request.headers} {world.clients}"}, 400
+        {"error": "server_error", "error_description": f"{form(request)} {request.headers} {world.clients}"}, 400
     )
     error = failure(world.call, auth)
-    assert pickle.loads(pickle.dumps(error)).code == "odd"
+    assert pickle.loads(pickle.dumps(error)).code == "server_error"
     shown = repr([auth, auth.storage, identity, error, world.sent, WorkloadIdentity("secret-jwt")])
     basic = world.to(TOKEN)[0].headers["authorization"].split()[1]
     assert not any(secret in shown for secret in ("secret-", "s3cr", basic, *world.minted))

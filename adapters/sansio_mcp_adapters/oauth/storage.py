@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -111,8 +112,9 @@ class CredentialsFile:
         match content:
             case {"version": 1, "records": dict(records)}:
                 # A copy or a restore may have loosened it.
-                if sys.platform != "win32" and self.path.stat().st_mode & 0o077 and os.access(self.path, os.W_OK):
-                    self.path.chmod(0o600)
+                with suppress(OSError):
+                    if self.path.stat().st_mode & 0o077:
+                        self.path.chmod(0o600)
                 return records
             case {"version": int(version)} if version > VERSION:
                 raise self._error(f"has version {version}; upgrade sansio-mcp, or use another file")
