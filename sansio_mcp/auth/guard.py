@@ -51,6 +51,8 @@ class PureResourceServer:
     clock: Callable[[], float] = attrs.field(default=world.clock, kw_only=True, repr=False)
     _keys: Keys = attrs.field(init=False, repr=False)
     _paths: tuple[str, ...] = attrs.field(init=False, repr=False)
+    _standard_url: str = attrs.field(init=False, repr=False)
+    _mounted: bool = attrs.field(default=False, init=False, repr=False)
     _verified: dict[bytes, tuple[Identity, float]] = attrs.field(factory=dict, init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -60,8 +62,8 @@ class PureResourceServer:
         if not self.algorithms or not set(self.algorithms) <= set(ALGORITHMS):
             raise Misuse(f"algorithms must be some of {', '.join(ALGORITHMS)}.")
         standard = RESOURCE_METADATA + url.path.rstrip("/")
-        self.metadata_url = self.metadata_url or url.origin + standard
-        self._paths = (standard, RESOURCE_METADATA, parse(self.metadata_url).path.rstrip("/"))
+        self._standard_url = url.origin + standard
+        self._paths = (standard, RESOURCE_METADATA, parse(self.metadata_url or self._standard_url).path.rstrip("/"))
         if self.verify is None:
             self._keys = Keys(self)
 
@@ -82,35 +84,36 @@ class PureResourceServer:
         return HttpResponse(200, {**headers, **_JSON}, encode(document))
 
     def identify(self, request: HttpRequest) -> Flow[Identity | HttpResponse]:
+        mounted = "x-forwarded-prefix" in request.headers
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
-            return self._challenge(401, None, "This server needs a bearer token.")
+            return self._challenge(401, None, "This server needs a bearer token.", mounted)
         fingerprint = sha256(token.encode(errors="replace")).digest()
-        known = self._verified.get(fingerprint)
-        if known and self.clock() < known[1]:
-            return known[0]
-        try:
-            identity, until = yield from self._verify(token.strip())
-        except OAuthError as error:
-            if error.code == "invalid_token":
-                return self._challenge(401, error.code, error.message)
-            body = encode({"error": error.code, "error_description": error.message})
-            return HttpResponse(503, {**_JSON, "retry-after": str(math.ceil(self.limits.key_retry_time))}, body)
-        if not (isinstance(identity.principal, str) and identity.principal.strip()):
-            return self._challenge(401, "invalid_token", "The token identifies nobody: it has no subject.")
-        identity = attrs.evolve(identity, scopes=self._implied(identity.scopes))
-        if refused := self.permit(identity, frozenset(self.scopes)):
-            return refused
-        if until > self.clock():
-            if len(self._verified) >= self.limits.verified_tokens:
-                self.forget_tokens()
-            self._verified[fingerprint] = identity, until
-        return identity
+        identity, until = self._verified.get(fingerprint, (None, 0.0))
+        if identity is None or self.clock() >= until:
+            try:
+                identity, until = yield from self._verify(token.strip())
+                if not (isinstance(identity.principal, str) and identity.principal.strip()):
+                    raise invalid("The token identifies nobody: it has no subject.")
+            except OAuthError as error:
+                if error.code == "invalid_token":
+                    return self._challenge(401, error.code, error.message, mounted)
+                body = encode({"error": error.code, "error_description": error.message})
+                return HttpResponse(503, {**_JSON, "retry-after": str(math.ceil(self.limits.key_retry_time))}, body)
+            identity = attrs.evolve(identity, scopes=self._implied(identity.scopes))
+            if until > self.clock():
+                if len(self._verified) >= self.limits.verified_tokens:
+                    self.forget_tokens()
+                self._verified[fingerprint] = identity, until
+        # For `permit`, which is not shown the request.
+        self._mounted = mounted
+        return self.permit(identity, frozenset(self.scopes)) or identity
 
     def permit(self, identity: Identity, scopes: frozenset[str]) -> HttpResponse | None:
         if scopes <= identity.scopes:
             return None
-        return self._challenge(403, "insufficient_scope", "The token lacks a scope that this needs.", scopes)
+        why = "The token lacks a scope that this needs."
+        return self._challenge(403, "insufficient_scope", why, self._mounted, scopes)
 
     def forget_tokens(self) -> None:
         self._verified = {}
@@ -167,7 +170,11 @@ class PureResourceServer:
             new = {narrow for broad in new for narrow in scope_list(self.implies.get(broad, ()))} - held
         return frozenset(held)
 
-    def _challenge(self, status: int, code: str | None, why: str, scopes: Iterable[str] = ()) -> HttpResponse:
+    def _challenge(
+        self, status: int, code: str | None, why: str, mounted: bool, scopes: Iterable[str] = ()
+    ) -> HttpResponse:
+        # Under a prefix we are not sent requests for the standard path, which starts at the site's root.
+        usual = self.resource.partition("?")[0].rstrip("/") + RESOURCE_METADATA if mounted else self._standard_url
         # With the server's own scopes too: a client may ask for exactly these and no others.
         scope = " ".join(scope_list((*self.scopes, *sorted(scopes))))
         # A request with no credentials gets no error code (RFC 6750, section 3.1).
@@ -175,7 +182,7 @@ class PureResourceServer:
             "error": code,
             "error_description": code and why,
             "scope": scope,
-            "resource_metadata": self.metadata_url,
+            "resource_metadata": self.metadata_url or usual,
         }
         quoted = {name: re.sub(r'["\\]|[^ -~]', "?", value) for name, value in fields.items() if value}
         header = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in quoted.items())

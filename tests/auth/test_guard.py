@@ -32,6 +32,15 @@ def test_a_request_with_no_token_is_told_where_to_get_one(world, headers):
     assert (response.status, challenge(response)) == (401, {"scope": "read", "resource_metadata": RESOURCE_METADATA})
 
 
+@pytest.mark.parametrize("chosen", ["", "https://mcp.example/meta.json"])
+def test_under_a_prefix_the_advertised_metadata_is_below_the_resource_unless_chosen(world, chosen):
+    guard, headers = world.guard(scopes="write", metadata_url=chosen), {"x-forwarded-prefix": "/anything"}
+    for token in ({}, {"authorization": f"Bearer {world.mint()}"}):
+        url = challenge(world.run(guard.identify(HttpRequest("POST", SERVER, headers | token))))["resource_metadata"]
+        assert url == (chosen or f"{SERVER}/.well-known/oauth-protected-resource")
+        assert guard.metadata(HttpRequest("GET", url)).status == 200
+
+
 def test_metadata_names_the_configured_resource_whatever_the_host(world):
     response = world.server.metadata(
         HttpRequest("GET", "http://other.example/.well-known/oauth-protected-resource/mcp")
