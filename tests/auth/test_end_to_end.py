@@ -1,0 +1,254 @@
+"""Real sockets, and an authorization server that we did not write: oidc-provider."""
+
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+from joserfc import jwk
+
+from sansio_mcp.http.values import HttpRequest
+from sansio_mcp_adapters import asyncio as on_asyncio
+from sansio_mcp_adapters.oauth import (
+    Browser,
+    ClientCredentials,
+    CredentialsFile,
+    Headless,
+    OAuth,
+    OAuthError,
+    SignInRequired,
+    WebRedirect,
+    discover_issuer,
+)
+from sansio_mcp_adapters.oauth.blocking import fetch
+from sansio_mcp_adapters.threads import connect
+from tests.auth.browser import browse
+from tests.needs import ROOT, free_port, node_module, program
+
+HERE = Path(__file__).parent
+KEY = jwk.ECKey.generate_key("P-256")
+REDIRECT = "https://app.example/callback"
+SERVERS = ["threads", "asyncio", "asgi", "wsgi"]
+visit = partial(browse, stop_at=REDIRECT)
+
+
+@contextmanager
+def running(*command, **options):
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def await_listener(process, url):
+    while process.poll() is None:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", urlsplit(url).port)) == 0:
+                return
+        time.sleep(0.02)
+    pytest.fail("The server exited.")
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    node_module("oidc-provider")
+    keys = json.dumps({"keys": [KEY.as_dict(private=False)]})
+    with running(program("node"), HERE / "issuer.mjs", keys, stdout=subprocess.PIPE) as process:
+        yield next(line for line in process.stdout if line.startswith("issuer ")).split()[1]
+
+
+@pytest.fixture
+def grants(issuer):
+    def since_last_asked():
+        return [grant for _, grant in json.loads(fetch(HttpRequest("GET", f"{issuer}/grants")).body)]
+
+    since_last_asked()
+    return since_last_asked
+
+
+@pytest.fixture(scope="module")
+def server(issuer):
+    with ExitStack() as stack:
+
+        @cache
+        def start(binding, path="/mcp", scheme="http", issuer=issuer):
+            url = f"{scheme}://127.0.0.1:{free_port()}{path}"
+            await_listener(stack.enter_context(running(sys.executable, HERE / "server.py", binding, url, issuer)), url)
+            return url
+
+        yield start
+
+
+class Clock:
+    """The client's own, so that its tokens age with no waiting."""
+
+    ahead = 0
+
+    def __call__(self):
+        return time.time() + self.ahead
+
+
+def robot(issuer, **options):
+    return OAuth(ClientCredentials(), issuer=issuer, client_id="robot", client_secret="s3cr:t +/=", **options)
+
+
+def token_of(auth, url):
+    """A token that `auth` gets for `url`."""
+    with connect(url, auth=auth) as client:
+        client.list_tools()
+    try:
+        next(auth.authorize(HttpRequest("POST", url)))
+    except StopIteration as stop:
+        return stop.value["authorization"].split()[1]
+
+
+def whoami(result):
+    return json.loads(result.content[0].text)
+
+
+@pytest.mark.parametrize("version", ["2026-07-28", "2025-11-25"])
+@pytest.mark.parametrize("binding", SERVERS)
+def test_the_blocking_client_signs_in_shares_a_refresh_and_steps_up(server, grants, binding, version):
+    clock = Clock()
+    with connect(server(binding), auth=OAuth(Browser(open=browse), clock=clock), versions=[version]) as client:
+        principal, first = whoami(client.call_tool("whoami"))
+        assert (principal, grants()) == ("ada", ["authorization_code"])
+
+        clock.ahead = 600
+        with ThreadPoolExecutor(5) as pool:
+            (second,) = {whoami(result)[1] for result in pool.map(client.call_tool, ["whoami"] * 5)}
+        # In the older era, this is a new token on an old session.
+        assert second != first and grants() == ["refresh_token"]
+
+        assert client.call_tool("write").content[0].text == "ada wrote"
+        assert grants() == ["authorization_code"]
+
+
+def test_the_async_client_signs_in_shares_a_refresh_and_steps_up(server, grants):
+    async def sign_in(url):
+        return await asyncio.to_thread(visit, url)
+
+    async def main():
+        clock = Clock()
+        async with on_asyncio.connect(server("asgi"), auth=OAuth(Headless(REDIRECT, sign_in), clock=clock)) as client:
+            await client.call_tool("whoami")
+            clock.ahead = 600
+            await asyncio.gather(*(client.call_tool("whoami") for _ in range(5)))
+            return await asyncio.gather(*(client.call_tool("write") for _ in range(5)))
+
+    assert {result.content[0].text for result in asyncio.run(main())} == {"ada wrote"}
+    assert grants() == ["authorization_code", "refresh_token", "authorization_code"]
+
+
+def test_the_official_client_signs_in_and_steps_up(server, grants):
+    import httpx2
+    from mcp import Client
+    from mcp.client.oauth import BrowserAuth
+    from mcp.client.streamable_http import streamable_http_client
+
+    async def main():
+        tabs = []
+
+        async def open_url(url):
+            tabs.append(asyncio.create_task(asyncio.to_thread(browse, url)))
+
+        async with (
+            httpx2.AsyncClient(auth=BrowserAuth("official", open_url=open_url), trust_env=False) as http,
+            Client(streamable_http_client(server("asyncio"), http_client=http)) as client,
+        ):
+            return await client.call_tool("whoami"), await client.call_tool("write")
+
+    who, wrote = asyncio.run(main())
+    assert (whoami(who)[0], wrote.content[0].text) == ("ada", "ada wrote")
+    assert grants() == ["authorization_code"] * 2
+
+
+def test_a_web_app_finishes_its_sign_in_in_a_later_request(server, tmp_path):
+    def auth():
+        return OAuth(WebRedirect(REDIRECT), storage=CredentialsFile(tmp_path / "ada.json"))
+
+    with pytest.raises(SignInRequired) as required, connect(server("wsgi"), auth=auth()) as client:
+        client.list_tools()
+    auth().finish(visit(required.value.url))
+    with connect(server("wsgi"), auth=auth()) as client:
+        assert whoami(client.call_tool("whoami"))[0] == "ada"
+
+
+def test_a_program_proves_itself_with_a_private_key(server):
+    url = server("asyncio")
+    auth = OAuth(ClientCredentials(), issuer=discover_issuer(url), client_id="signer", private_key=KEY.as_pem(True))
+    with connect(url, auth=auth) as client:
+        assert client.call_tool("write").content[0].text == "signer wrote"
+
+
+def test_an_opaque_token_is_introspected(server, issuer):
+    with connect(server("asyncio", "/opaque"), auth=robot(issuer)) as client:
+        assert client.call_tool("write").content[0].text == "robot wrote"
+
+
+def test_a_dpop_token_is_got_with_a_nonce_and_is_no_bearer_token(server, issuer, grants):
+    url = server("asyncio")
+    with pytest.raises(OAuthError, match="invalid_token"), connect(url, auth=robot(issuer, dpop=True)) as client:
+        client.list_tools()
+    assert grants() == ["client_credentials"]
+
+
+def post(url, token, method, params, **headers):
+    headers |= {"authorization": f"Bearer {token}", "content-type": "application/json", "accept": "*/*"}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
+    return fetch(HttpRequest("POST", url, {name.replace("_", "-"): value for name, value in headers.items()}, body))
+
+
+@pytest.mark.parametrize("binding", SERVERS)
+def test_tokens_sessions_and_approvals_serve_only_whom_they_were_made_for(server, issuer, binding):
+    url = server(binding)
+    ada, other = token_of(OAuth(Headless(REDIRECT, visit)), url), token_of(robot(issuer), url)
+    elsewhere = token_of(robot(issuer), server("asgi" if binding == "wsgi" else "wsgi"))
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    assert "another audience" in post(url, elsewhere, "initialize", hello).headers["www-authenticate"]
+
+    session = post(url, ada, "initialize", hello).headers["mcp-session-id"]
+    assert [post(url, token, "tools/list", {}, mcp_session_id=session).status for token in (other, ada)] == [404, 200]
+
+    def erase(token, **more):
+        meta = {"protocolVersion": "2026-07-28", "clientCapabilities": {"elicitation": {"form": {}}}}
+        params = {"name": "erase", "_meta": {f"io.modelcontextprotocol/{key}": meta[key] for key in meta}, **more}
+        headers = {"mcp_protocol_version": "2026-07-28", "mcp_method": "tools/call", "mcp_name": "erase"}
+        return json.loads(post(url, token, "tools/call", params, **headers).body)
+
+    asked = erase(ada)["result"]
+    answers = {key: {"action": "accept", "content": {}} for key in asked["inputRequests"]}
+    approval = {"requestState": asked["requestState"], "inputResponses": answers}
+    assert erase(other, **approval)["error"]["code"] == -32602
+    assert erase(ada, **approval)["result"]["content"][0]["text"] == "ada erased"
+
+
+@pytest.mark.parametrize("binding", ["asyncio", "wsgi"])
+def test_an_issuer_that_is_down_gives_503(server, issuer, binding):
+    token = token_of(robot(issuer), server("asyncio"))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = server(binding, issuer=f"http://127.0.0.1:{closed.getsockname()[1]}")
+        response = post(url, token, "ping", {})
+    assert (response.status, response.headers["retry-after"]) == (503, "5")
+
+
+def test_the_documented_client_signs_in_to_the_documented_server_and_remembers_it(issuer, grants, tmp_path):
+    url, examples = f"http://127.0.0.1:{free_port()}/mcp", ROOT / "docs" / "examples"
+    browser = f"{sys.executable} {HERE / 'browser.py'} %s"
+    environment = {**os.environ, "MCP_URL": url, "ISSUER": issuer, "HOME": str(tmp_path), "BROWSER": browser}
+    with running(sys.executable, examples / "protected_server.py", env=environment) as process:
+        await_listener(process, url)
+        for expected in (["authorization_code"] * 2, []):
+            printed = subprocess.check_output([sys.executable, examples / "signing_in.py"], env=environment, text=True)
+            assert (printed, grants()) == ("ada noted: buy milk\n", expected)
