@@ -39,8 +39,7 @@ def view(app: App, **guards: Unpack[Guards]) -> View[HttpResponse]:
         method: str, url: str, headers: Mapping[str, str], body: bytes, *, principal: Any = None, request: Any = None
     ) -> HttpResponse:
         exchange = _open(endpoint, method, url, headers)
-        if not exchange.finished:
-            run_through(exchange, exchange.receive(body, monotonic(), principal, request), "view")
+        run_through(exchange, exchange.receive(body, monotonic(), principal, request), "view")
         return _response(exchange)
 
     return respond
@@ -54,7 +53,7 @@ def async_view(app: App, **guards: Unpack[Guards]) -> View[Awaitable[HttpRespons
         method: str, url: str, headers: Mapping[str, str], body: bytes, *, principal: Any = None, request: Any = None
     ) -> HttpResponse:
         exchange = _open(endpoint, method, url, headers)
-        jobs = [] if exchange.finished else exchange.receive(body, monotonic(), principal, request)
+        jobs = exchange.receive(body, monotonic(), principal, request)
         try:
             while jobs:
                 for job in jobs:

@@ -66,6 +66,8 @@ class Exchange:
 
     def receive(self, body: bytes, now: float, user: Any = None, request: Any = None) -> list[Any]:
         """`user` is the host's: a principal, an Identity, a refusal or None. `request` becomes `ctx.request`."""
+        if self.finished:
+            return []
         endpoint = self._endpoint
         self._due = now + endpoint.limits.keep_alive_time
         self.connection.request = request
@@ -221,8 +223,12 @@ class Exchange:
         if method == "tools/call" and events and type(request := events[0]) is Request:
             self._request = request
             # Middleware may hide the tool, which a refusal here would give away. Then the router does this later.
-            if not settings.intercept and not self._admits(request):
-                return self._conclude_refused()
+            if not settings.intercept:
+                try:
+                    head.admit(request)
+                except RpcError as refused_call:
+                    connection.fail(request, refused_call)
+                    return []
         return events
 
     def _check_stateless(self, message: Envelope, data: bytes, version: str | None) -> RpcError | None:
@@ -234,18 +240,6 @@ class Exchange:
             why = "The MCP-Protocol-Version header is missing, or does not match the body."
             return RpcError(errors.HEADER_MISMATCH, why)
         return self.head.mismatch(message, data)
-
-    def _admits(self, request: Request) -> bool:
-        try:
-            self.head.admit(request)
-        except RpcError:
-            return False
-        return True
-
-    def _conclude_refused(self) -> HttpResponse:
-        self.connection.close()
-        assert self.head.refusal is not None
-        return self.head.refusal
 
     def _malformed(self, message: Malformed | None, data: bytes) -> HttpResponse:
         if message is None:
@@ -323,10 +317,13 @@ class Exchange:
             return
         routed = connection.routed_messages()
         ended = connection.idle
+        if not head.admitted and self._request is not None and routed and routed[-1][2] == ENDED:
+            try:
+                head.admit(self._request)  # middleware has answered in the tool's place
+            except RpcError as error:
+                routed[-1] = envelope.error(self.request_id, error.to_wire()), self._request, error.code
         if not self.status and routed and routed[-1][2] is not ONGOING and not head.letting_go:
             message, owner, code = routed[-1]
-            if not head.admitted and self._request is not None and code == ENDED:
-                self._admits(self._request)  # middleware has answered in the tool's place
             if head.refusal is not None:
                 return self.reply(head.refusal)
             status = 200 if code == ENDED else status_of(code or 0, self._session_id is not None, owner is not None)

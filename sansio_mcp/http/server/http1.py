@@ -190,8 +190,7 @@ class HttpChannel:
     def _begin(self) -> list[Any]:
         exchange, body, self._parser = self._exchange, bytes(self._body), None
         self._body.clear()
-        if exchange is None or exchange.finished:
-            return []
+        assert exchange is not None
         exchange.watch(self._wake)
         work = exchange.receive(body, self._now)
         return work + exchange.shut_down() if self._stopping else work

@@ -51,6 +51,8 @@ def _fits(value: str, allowed: str) -> bool:
 
 def _listed(values: Iterable[str], setting: str, form: str, example: str) -> list[str]:
     listed = [value.lower().removesuffix("/") for value in ([values] if isinstance(values, str) else values)]
+    # Django and cookies write a domain and all below it with a leading dot.
+    listed = [each for it in listed for each in ([it[1:], f"*{it}"] if it.startswith(".") else [it])]
     for value in listed:
         if value != "*" and not re.fullmatch(form, value):
             raise Misuse(f"{setting} has {value!r}; write each like {example!r}.")

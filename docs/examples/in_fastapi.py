@@ -1,0 +1,19 @@
+"""uvicorn in_fastapi:api"""
+
+import os
+
+from fastapi import FastAPI
+
+from sansio_mcp import App
+from sansio_mcp_adapters.asgi import asgi
+
+app = App("calc", secret=os.environ["SECRET_KEY"])
+
+
+@app.tool
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+api = FastAPI()
+api.add_route("/mcp", asgi(app))

@@ -1,0 +1,24 @@
+"""An AWS Lambda function, behind a function URL. Its handler is in_lambda.handler."""
+
+import base64
+import os
+
+from sansio_mcp import App
+from sansio_mcp_adapters.view import view
+
+app = App("calc", secret=os.environ["SECRET_KEY"])
+
+
+@app.tool
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+mcp = view(app, allowed_hosts=["*.on.aws"])
+
+
+def handler(event, context):
+    call, text = event["requestContext"], event.get("body", "")
+    body = base64.b64decode(text) if event["isBase64Encoded"] else text.encode()
+    reply = mcp(call["http"]["method"], f"https://{call['domainName']}{event['rawPath']}", event["headers"], body)
+    return {"statusCode": reply.status, "headers": reply.headers, "body": reply.body.decode()}
