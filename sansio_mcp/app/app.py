@@ -1,27 +1,32 @@
 """The App: where handlers are registered."""
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from ..engine.effects import ASYNC
-from ..engine.events import Event
+from ..engine.events import Event, Request
 from ..engine.limits import Limits
 from ..engine.projection import plain
-from ..engine.revisions import METHODS, RESOURCE_UPDATED
+from ..engine.revisions import METHODS, RESOURCE_UPDATED, Notice
 from ..engine.seal import Secret
 from ..engine.server import ServerConnection
 from ..engine.settings import ServerSettings
+from ..engine.store import Store
 from ..wire.errors import Misuse
 from ..wire.validation import Validator, jsonschema_validator
 from . import entries
+from .context import Middleware
 from .dispatch import Dispatcher
-from .entries import Cache, Options, ResourceOptions, ToolOptions
+from .entries import Cache, ExtendedToolOptions, Options, ResourceOptions
 from .handler import UNPROVIDED, Environment, Handler
 from .jobs import Job, complete, complete_async
 from .marks import marked
 from .router import Router
+from .shared import Shared
+
+if TYPE_CHECKING:
+    from .replicas import Replicas
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -53,6 +58,7 @@ class App:
     """A server's tools, resources and prompts. They can be added and removed at any time, from any thread.
 
     `cache` is the hint on lists and on discovery. `info` adds `title`, `description`, `icons` or `websiteUrl`.
+    `store` is what its replicas share: a URL, which the adapters open, or a store.
     """
 
     def __init__(
@@ -66,6 +72,7 @@ class App:
         versions: Iterable[str] | None = None,
         limits: Limits | None = None,
         around: Any = None,
+        store: Store | str | None = None,
         cache: Cache | None = None,
         page_size: int = 1000,
         validator: Validator = jsonschema_validator,
@@ -89,19 +96,43 @@ class App:
         self._dispatcher = Dispatcher(self.router, self._environment)
         # For adapters: deals with an event, and returns the job that it leads to, if any.
         self.start: Callable[[ServerConnection, Event], Job | None] = self._dispatcher.start
+        self.perform = self._dispatcher.perform
+        self.validator = validator
+        self.shared = Shared(name)
+        self.replicas: Replicas | None = None
+        self._tool_options: dict[str, Callable[[dict[str, Any]], None]] = {}
+        if store is not None:
+            self.use_store(store)
+
+    def use_store(self, store: Store | str) -> None:
+        """As `store=`, before the app is served."""
+        from .replicas import Replicas
+
+        if self.shared.serving:
+            raise Misuse("An app's store cannot be changed while it is being served.")
+        self.shared.store = store
+        if self.replicas is None:
+            self.replicas = self._dispatcher.replicas = Replicas(self.settings, self.shared)
+            self.intercept("initialize", self.replicas.before_session)
+            self.intercept("subscriptions/listen", self.replicas.before_listening)
+            self.intercept("resources/subscribe", self.replicas.before_listening)
 
     # Registering
 
     @overload
-    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    def tool(self, function: F, /, **options: Unpack[ExtendedToolOptions]) -> F: ...
     @overload
-    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, /, **options: Unpack[ExtendedToolOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Any) -> Any:
         """Its schemas come from its annotations and docstring. `inline=True` promises that it never blocks."""
 
         def register(function: Callable[..., Any]) -> None:
             with _defining(f"tool {entries.name_of(function, options) or function!r}"):
-                tool = entries.Tool(function, self._environment, **options)
+                own = {**options, "name": entries.name_of(function, options)}
+                for name in filter(own.__contains__, self._tool_options):
+                    self._tool_options[name](own)
+                tool = entries.Tool(function, self._environment, **own)
+                self._dispatcher.layered |= bool(tool.middleware)
                 self.router.tools.add(tool)
             self._added(tool, "tools", listChanged=True)
 
@@ -192,13 +223,21 @@ class App:
 
         It may raise to refuse, or return a result. As a generator, `result = yield` runs the rest.
         """
-        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-            raise DefinitionError(
-                f"The middleware {function!r} is async; write `yield ctx.run(function)` in a plain one."
-            )
-        self._dispatcher.middleware.append(function)
-        self.settings.intercept = True
+        with _defining("middleware"):
+            self._dispatcher.middleware.append(entries.plain_middleware(function))
+        self.settings.intercept = self._dispatcher.layered = True
         return function
+
+    def intercept(self, method: str, function: Middleware, when: Callable[[Request], bool] | None = None) -> None:
+        """Middleware for one method, new or not, inside the app's own. Requests that `when` declines cost nothing."""
+        with _defining(f"middleware for {method!r}"):
+            self._dispatcher.interceptors.setdefault(method, []).append((entries.plain_middleware(function), when))
+        self.settings.intercept = self._dispatcher.layered = True
+
+    def tool_option(self, name: str, apply: Callable[[dict[str, Any]], None]) -> None:
+        """Give `tool` a new option. `apply(options)` takes it out and puts what it stands for in its place."""
+        if self._tool_options.setdefault(name, apply) is not apply:
+            raise DefinitionError(f"This app has the option {name!r} already; add each extension once.")
 
     def provide(self, kind: type[T], value: T = UNPROVIDED) -> None:
         """Hand `value` to every parameter annotated `kind`. Call it before registering them; `value` may wait."""
@@ -221,7 +260,7 @@ class App:
         catalog.remove(key)
         for completion in [it for it in self.router.completions.copy() if it[0] == key and capability != "tools"]:
             del self.router.completions[completion]
-        self.notify(f"notifications/{capability}/list_changed")
+        self._list_changed(capability)
 
     # Capabilities and notices
 
@@ -236,15 +275,27 @@ class App:
             self.declare({"logging": {}})
         if capability is not None:
             self.declare({capability: flags})
-            self.notify(f"notifications/{capability}/list_changed")
+            self._list_changed(capability)
+
+    def _list_changed(self, capability: str) -> None:
+        # What is registered before serving starts is no news to other replicas, and importing must contact nothing.
+        notify = self.notify if self.shared.serving else self.settings.broadcast
+        notify(f"notifications/{capability}/list_changed")
 
     def _declare_choices(self, handler: Handler) -> None:
         if any(entries.choices(handler, name) for name in handler.signature.schema.get("properties", ())):
             self.declare({"completions": {}})
 
+    def notice(self, method: str, *, filter: str, extension: str, subject: str | None = None) -> None:
+        """Let clients listen for an extension's notification, by giving `filter` as true or as a list of subjects."""
+        self.settings.notices[method] = Notice(filter, ("extensions", extension), subject)
+
     def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
-        """Send a change notice to every client that listens for it."""
-        self.settings.broadcast(method, plain(params))
+        """Send a change notice to every client that listens for it, on every replica."""
+        params = plain(params)
+        self.settings.broadcast(method, params)
+        if self.replicas is not None:
+            self.replicas.publish(method, params)
 
     def resource_changed(self, uri: str) -> None:
         self.notify(RESOURCE_UPDATED, {"uri": uri})

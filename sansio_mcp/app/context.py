@@ -15,7 +15,7 @@ from ..engine.projection import plain
 from ..engine.revisions import CUSTOM, METHODS
 from ..engine.server import ServerConnection
 from ..wire import json, types
-from ..wire.errors import INVALID_PARAMS, Misuse, RpcError
+from ..wire.errors import INTERNAL_ERROR, INVALID_PARAMS, Misuse, RpcError
 from ..wire.types import Json
 from ..wire.validation import Validator
 from .schema import Form, InvalidValue
@@ -26,6 +26,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Listing = types.Tool | types.Prompt | types.Resource | types.ResourceTemplate
+Middleware = Callable[["Context"], Any]
+
+LATER: Any = object()
+"""Middleware returns this to leave the request open until `Context.finish`."""
+
+
+class Suspended(RpcError):
+    """Raised at a middleware's `yield` when the handler has called `Context.suspend`."""
 
 
 class Unwind(BaseException):
@@ -48,7 +56,7 @@ class Context:
         self._count = 0
         self._gathering = False
         self._hidden: list[Callable[[Listing], bool]] = []
-        self._remembered: Json = dict(request.state or {})
+        self.remembered: Json = dict(request.state or {})
         # Once either is set it is the reply, whatever the handler goes on to do.
         self._questions: dict[str, Json] = {}
         self._refusal: RpcError | None = None
@@ -104,6 +112,22 @@ class Context:
     @property
     def cancelled(self) -> bool:
         return self.event.cancelled
+
+    @property
+    def open(self) -> bool:
+        """Whether the request still waits for its reply."""
+        return self.event.phase is OPEN
+
+    @property
+    def answers(self) -> Json:
+        """Verified answers to the questions of every earlier round, by key."""
+        return self.event.answers
+
+    def extension(self, name: str) -> Json | None:
+        """The client's settings for an extension, or None if it has not declared it."""
+        declared = self.capabilities.get("extensions")
+        settings = declared.get(name) if isinstance(declared, dict) else None
+        return settings if isinstance(settings, dict) else None
 
     def can(self, capability: str) -> bool:
         """Whether the client has "elicitation.form", "elicitation.url", "sampling", "sampling.tools" or "roots"."""
@@ -253,22 +277,25 @@ class Context:
         if self._questions or self._refusal:
             raise Unwind
 
+    def unlatch(self) -> None:
+        self._refusal = None
+
     def latched(self) -> "RpcError | Asking | None":
         """The reply, if a question or a refusal has settled it."""
-        return self._refusal or (Asking(self._questions, self._remembered or None) if self._questions else None)
+        return self._refusal or (Asking(self._questions, self.remembered or None) if self._questions else None)
 
     # Remembering
 
     def remember(self, key: str, function: Callable[[], T]) -> T:
         """Call a function in the first round and return that same value in later ones. It is no idempotency key."""
-        return self._keep(key, self._remembered[key] if self._remembers(key) else function())
+        return self._keep(key, self.remembered[key] if self._remembers(key) else function())
 
     async def remember_async(self, key: str, function: Callable[[], Awaitable[T]]) -> T:
-        return self._keep(key, self._remembered[key] if self._remembers(key) else await function())
+        return self._keep(key, self.remembered[key] if self._remembers(key) else await function())
 
     def _remembers(self, key: str) -> bool:
         seal.cipher()  # a missing extra should fail before the function has had its effect
-        return key in self._remembered
+        return key in self.remembered
 
     def _keep(self, key: str, value: T) -> T:
         import cbor2
@@ -278,7 +305,7 @@ class Context:
         except cbor2.CBOREncodeError as error:
             raise Misuse(f"The value to remember as {key!r} must be plain data: {error}.") from None
         # Two copies: every round sees the same thing, however the handler changes its own.
-        self._remembered[key] = cbor2.loads(encoded)
+        self.remembered[key] = cbor2.loads(encoded)
         copy: T = cbor2.loads(encoded)
         return copy
 
@@ -298,6 +325,27 @@ class Context:
     def run(self, function: Callable[..., Any], *args: Any) -> Run:
         """Middleware yields this to have a blocking or async function called, and is sent its result."""
         return Run(function, args, ASYNC if inspect.iscoroutinefunction(function) else THREAD)
+
+    # For extensions
+
+    def suspend(self) -> NoReturn:
+        """End this run of the handler as a question does, and raise `Suspended` in the middleware around it."""
+        self.unwind_if_latched()
+        self._refuse(Suspended(INTERNAL_ERROR, "The handler suspended itself, and no middleware took it up."))
+
+    def finish(self, outcome: "Mapping[str, Any] | RpcError | Asking") -> None:
+        """From any thread, end a request that was left open with `LATER`. After questions it is handled again."""
+        if isinstance(outcome, Asking):
+            self.connection.post(self._while_open, self.connection.require_input, outcome.questions, outcome.state)
+        elif isinstance(outcome, RpcError):
+            self.connection.post(self._while_open, self.connection.fail, outcome)
+        else:
+            encoded = self.connection.encode_result(self.event, outcome)
+            self.connection.post(self._while_open, self.connection.respond_encoded, encoded)
+
+    def notify_client(self, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """As `App.notify`, but only to what listens on this request's connection."""
+        self.connection.post(self.connection.notify, method, plain(params))
 
 
 class Asking(msgspec.Struct):

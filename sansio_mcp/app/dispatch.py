@@ -3,25 +3,34 @@
 from collections.abc import Callable, Generator
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..engine.effects import Run, Steps
 from ..engine.events import Cancelled, Event, Notification, Request
 from ..engine.server import ServerConnection
+from ..engine.store import StoreUnavailable
 from ..wire import json
-from ..wire.errors import Misuse, RpcError
-from .context import Context, Unwind
-from .handler import Environment, Handler, failure, interrupts, log_failure
+from ..wire.errors import UNAVAILABLE, Misuse, RpcError
+from .context import LATER, Context, Middleware, Suspended, Unwind
+from .handler import Environment, Handler, Outcome, failure, interrupts, log_failure
 from .jobs import Job, advance, reply
 from .router import Router
 
-Middleware = Callable[[Context], Any]
+if TYPE_CHECKING:
+    from .replicas import Replicas
+
+# What runs once a request has been through some middleware.
+Rest = Callable[[Context], Steps[bytes | None]]
 
 
 class Dispatcher:
     def __init__(self, router: Router, environment: Environment) -> None:
         self.middleware: list[Middleware] = []
+        self.interceptors: dict[str, list[tuple[Middleware, Callable[[Request], bool] | None]]] = {}
         self.notifications: dict[str, Handler] = {}
+        self.replicas: Replicas | None = None
+        # Whether some request may need more than its handler. An app where none does pays for this test alone.
+        self.layered = False
         self._router = router
         self._environment = environment
 
@@ -29,7 +38,12 @@ class Dispatcher:
         """Deal with an event as far as that takes no user's function."""
         if type(event) is not Request:
             return self._start_other(connection, event)
-        if self.middleware:
+        if self.layered and (
+            self.middleware
+            or (event.round.approval and self.replicas)
+            or (event.method in self.interceptors and self._interceptors(event))
+            or (event.method == "tools/call" and self._router.has_middleware(event))
+        ):
             return advance(self._serve(connection, event), None, connection, event)
         try:
             route = self._router.route(connection, event, None)
@@ -64,30 +78,41 @@ class Dispatcher:
     def _serve(self, connection: ServerConnection, request: Request) -> Steps[None]:
         ctx = Context(connection, request, self._environment.validator)
         try:
-            outcome = yield from self._through(tuple(self.middleware), ctx)
-            ctx.unwind_if_latched()
+            outcome: Outcome | None = yield from self.perform(ctx)
         except GeneratorExit:
             raise
+        except StoreUnavailable as error:
+            log_failure(request.method, error)
+            outcome = RpcError(UNAVAILABLE, "This needs the server's store, which is unavailable; try again shortly.")
         except BaseException as error:
-            return reply(connection, request, failure(request.method, error, connection, request, ctx))
+            outcome = failure(request.method, error, connection, request, ctx)
         if outcome is not None:
             reply(connection, request, outcome)
 
-    def _through(self, layers: tuple[Middleware, ...], ctx: Context) -> Steps[bytes | None]:
-        """The encoded result, or None for a listen. Raises the error, or Unwind for a question."""
+    def _interceptors(self, request: Request) -> list[Middleware]:
+        return [layer for layer, when in self.interceptors.get(request.method, ()) if when is None or when(request)]
+
+    def perform(self, ctx: Context) -> Steps[bytes | None]:
+        """The encoded result, or None if something else ends it. Raises the error, or Unwind for a question."""
+        if self.replicas is not None:
+            yield from self.replicas.spend(ctx.event)
+        encoded = yield from self._through((*self.middleware, *self._interceptors(ctx.event)), self._route, ctx)
+        ctx.unwind_if_latched()
+        return encoded
+
+    def _through(self, layers: tuple[Middleware, ...], rest: Rest, ctx: Context) -> Steps[bytes | None]:
         if not layers:
-            return (yield from self._handle(ctx))
+            return (yield from rest(ctx))
+        inner = partial(self._through, layers[1:], rest)
         returned = layers[0](ctx)
         if isinstance(returned, Generator):
-            return (yield from self._around(returned, layers[1:], ctx))
+            return (yield from self._around(returned, inner, ctx))
         if returned is not None:
-            return ctx.connection.encode_result(ctx.event, returned)
+            return None if returned is LATER else ctx.connection.encode_result(ctx.event, returned)
         ctx.unwind_if_latched()
-        return (yield from self._through(layers[1:], ctx))
+        return (yield from inner(ctx))
 
-    def _around(
-        self, layer: Generator[Any, Any, Any], inner: tuple[Middleware, ...], ctx: Context
-    ) -> Steps[bytes | None]:
+    def _around(self, layer: Generator[Any, Any, Any], inner: Rest, ctx: Context) -> Steps[bytes | None]:
         """A bare `yield` runs the rest and gives its result as a dict, which may be changed or replaced."""
         resume: Callable[[Any], Any] = layer.send
         value = result = error = encoded = None
@@ -106,7 +131,7 @@ class Dispatcher:
                 else:
                     entered = True
                     ctx.unwind_if_latched()
-                    encoded = yield from self._through(inner, ctx)
+                    encoded = yield from inner(ctx)
                     if encoded is None:
                         layer.close()
                         return None
@@ -116,6 +141,8 @@ class Dispatcher:
                 raise
             except BaseException as caught:
                 resume, value, error = layer.throw, caught, caught
+        if result is LATER:
+            return None
         if result is not None:
             if isinstance(result, dict) and result.get("cacheScope") == "public" and encoded:
                 # What middleware has changed may depend on who asked.
@@ -123,14 +150,19 @@ class Dispatcher:
             return ctx.connection.encode_result(ctx.event, result)
         if entered and error is not None:
             raise error
-        return (yield from self._through(inner, ctx))
+        return (yield from inner(ctx))
 
-    def _handle(self, ctx: Context) -> Steps[bytes | None]:
+    def _route(self, ctx: Context) -> Steps[bytes | None]:
         route = self._router.route(ctx.connection, ctx.event, ctx)
         if not isinstance(route, tuple):
             return route
-        handler, values = route
+        layers = getattr(route[0], "middleware", ())
+        return (yield from self._through(layers, partial(self._handle, *route), ctx))
+
+    def _handle(self, handler: Handler, values: Any, ctx: Context) -> Steps[bytes | None]:
         outcome = yield Run(handler.call, (ctx.connection, ctx.event, values, ctx), handler.mode)
         if isinstance(outcome, bytes):
             return outcome
+        if isinstance(outcome, Suspended):
+            ctx.unlatch()
         raise outcome if isinstance(outcome, RpcError) else Unwind

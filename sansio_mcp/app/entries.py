@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import Annotated, Any, TypedDict, TypeVar, Unpack, get_args, get_origin
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, get_args, get_origin
 
 import attrs
 import msgspec
@@ -18,6 +18,7 @@ from ..http.mirror import mirrors_of
 from ..wire import json, types
 from ..wire.errors import RESOURCE_NOT_FOUND, RpcError
 from ..wire.types import Json
+from .context import Middleware
 from .handler import Environment, Handler
 from .schema import Output
 from .templates import UriTemplate
@@ -54,6 +55,17 @@ class ToolOptions(Options, total=False):
     input_schema: Mapping[str, Any]
     output_schema: Mapping[str, Any]
     scopes: Iterable[str]
+    execution: Mapping[str, Any]
+    middleware: Sequence[Middleware]
+
+
+class ExtendedToolOptions(ToolOptions, total=False):
+    """With those that the official extensions add, for the sake of type checkers."""
+
+    task: Literal["optional", "required"]
+    task_marked: bool
+    ui: str
+    ui_visibility: Sequence[Literal["model", "app"]]
 
 
 class ResourceOptions(Options, total=False):
@@ -71,6 +83,8 @@ def checked(value: Any, kind: type[T]) -> T:
 def _described(handler: Handler, name: str, options: Mapping[str, Any], allowed: type) -> Json:
     """The fields that every listing has."""
     if unknown := options.keys() - allowed.__annotations__.keys():
+        if allowed is ToolOptions and unknown & ExtendedToolOptions.__annotations__.keys():
+            raise TypeError(f"the option {min(unknown)!r} belongs to an extension; first call Tasks(app) or Apps(app)")
         raise TypeError(f"there is no option {min(unknown)!r}; there are {', '.join(allowed.__annotations__)}")
     if not name:
         raise TypeError("this function has no name, so give name=")
@@ -81,6 +95,12 @@ def _described(handler: Handler, name: str, options: Mapping[str, Any], allowed:
 
 def name_of(function: Callable[..., Any], options: Mapping[str, Any]) -> str:
     return str(options.get("name") or getattr(function, "__name__", "").replace("<lambda>", ""))
+
+
+def plain_middleware(function: Middleware) -> Middleware:
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"the middleware {function!r} is async; write `yield ctx.run(function)` in a plain one")
+    return function
 
 
 def _is_content(annotation: Any) -> bool:
@@ -99,7 +119,8 @@ class Tool(Handler):
         fields = _described(self, self.key, options, ToolOptions)
         if not _NAME.fullmatch(self.key):
             raise ValueError("a tool's name is 1 to 128 letters, digits and the marks _ - . /")
-        self._listing = checked({**fields, "inputSchema": {}}, types.Tool)
+        self._listing = checked({**fields, "inputSchema": {}, "execution": options.get("execution")}, types.Tool)
+        self.middleware = tuple(map(plain_middleware, options.get("middleware", ())))
         self.scopes = frozenset(options.get("scopes", ()))
         self.mirrors = mirrors_of(self.signature.schema)
         returns = self.signature.returns

@@ -49,6 +49,12 @@ class Limits:
     session_time: float = 30 * 86_400.0
     resume_bytes: int = 64 * MIB
     resume_time: float = 300.0
+    unsent_notices: int = 100_000
+    tasks: int = 10_000
+    task_time: float = 3600.0
+    running_tasks: int = 100
+    task_lease_time: float = 10.0
+    task_attempts: int = 10
 
     def exceeded(self, name: str, what: str) -> str:
         """The text of the error for a limit, which always names it."""

@@ -71,6 +71,10 @@ METHODS = {
     "resources/templates/list": Method("resources", cacheable=True),
     "resources/read": Method("resources", cacheable=True, may_ask=True, target="uri"),
     "completion/complete": Method("completions"),
+    "tasks/get": Method(target="taskId"),
+    "tasks/update": Method(target="taskId"),
+    "tasks/cancel": Method(target="taskId"),
+    "tasks/result": Method(stateless=False, may_ask=True, target="taskId"),
 }
 
 

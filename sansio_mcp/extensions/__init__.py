@@ -1,1 +1,12 @@
-"""The official extensions: tasks, skills and apps."""
+"""What an extension needs besides App and Context. The official ones, tasks, skills and apps, use nothing else."""
+
+from ..app.context import LATER, Asking, Suspended
+from ..app.replay import Replay
+from ..engine.effects import Steps
+from ..engine.store import Claim, StoreUnavailable, pack, unpack
+from ..wire.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_CAPABILITY, MissingExtra
+
+__all__ = [
+    "INTERNAL_ERROR", "INVALID_PARAMS", "LATER", "METHOD_NOT_FOUND", "MISSING_CAPABILITY", "Asking", "Claim",
+    "MissingExtra", "Replay", "Steps", "StoreUnavailable", "Suspended", "pack", "unpack",
+]  # fmt: skip

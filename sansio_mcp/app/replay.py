@@ -1,0 +1,107 @@
+"""A request saved as plain data, and run again later with no client attached, perhaps by another process."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Raw
+
+from ..engine import questions, rounds
+from ..engine.effects import Steps
+from ..engine.events import Error, Request, Round
+from ..engine.revisions import REVISIONS
+from ..engine.server import ServerConnection
+from ..engine.session import Session
+from ..http.credentials import Identity
+from ..wire import json
+from ..wire.errors import INTERNAL_ERROR, RpcError
+from ..wire.types import Json
+from .context import Asking, Context
+from .handler import Outcome, failure, interrupts
+
+if TYPE_CHECKING:
+    from .app import App
+
+_OF_ONE_ROUND = ("requestState", "inputResponses", "task")
+
+
+class Replay:
+    """The request keeps its principal, identity, answers and remembered values. `request` and `http` are None.
+
+    `wake` is called, from any thread, when there may be more `notifications`.
+    """
+
+    @staticmethod
+    def save(ctx: Context) -> Json:
+        request, identity = ctx.event, ctx.identity
+        params = {key: value for key, value in ctx.params.items() if key not in _OF_ONE_ROUND}
+        params["_meta"] = {**ctx.meta, "progressToken": 0}
+        if "arguments" in params:
+            params["arguments"] = Raw(request.head.arguments)
+        return {
+            "message": json.encode({"jsonrpc": "2.0", "id": 0, "method": ctx.method, "params": params}),
+            "principal": ctx.principal,
+            "identity": identity and [identity.principal, sorted(identity.scopes), dict(identity.claims)],
+            "session": request.session and [ctx.version, ctx.capabilities, ctx.client_info],
+            "round": request.round.number,
+            "answers": dict(request.round.answers),
+            "asked": dict(request.round.asked),
+            "unsealed": request.round.unsealed,
+            "remembered": ctx.remembered,
+        }
+
+    @staticmethod
+    def answer(saved: Json, key: str, question: Json, answer: Any) -> None:
+        """Add an answer to a saved request. Raises the RpcError to reply with if it is malformed."""
+        rounds.check_answer(key, question["method"], answer)
+        saved["asked"][key], saved["answers"][key] = rounds.identity(question), answer
+
+    def __init__(self, app: "App", saved: Json, wake: Callable[[], object] | None = None) -> None:
+        """Raises RpcError if this app no longer takes such a request."""
+        self._app = app
+        session = saved["session"] and Session(REVISIONS[saved["session"][0]], *saved["session"][1:])
+        self._connection = ServerConnection(app.settings, saved["principal"], None, wake, session)
+        if saved["identity"]:
+            principal, scopes, claims = saved["identity"]
+            self._connection.transport = SimpleNamespace(identity=Identity(principal, frozenset(scopes), claims))
+        (request,) = self._connection.receive_message(saved["message"])
+        if not isinstance(request, Request):
+            cause = request.error if isinstance(request, Error) else request
+            raise RpcError(INTERNAL_ERROR, f"The saved request is no longer served: {cause}")
+        number = saved["round"] + 1
+        request.round = Round(number, saved["answers"], saved["asked"], saved["remembered"], saved["unsealed"])
+        self.ctx = Context(self._connection, request, app.validator)
+
+    def start(self, done: Callable[[Outcome | None], Steps[None]]) -> None:
+        """Run the middleware and the handler in the background, and then `done`.
+
+        That is given the encoded result, the error or the questions; or None if the run was interrupted.
+        """
+        self._app.shared.spawn(self._run(done), self.ctx.event)
+
+    def _run(self, done: Callable[[Outcome | None], Steps[None]]) -> Steps[None]:
+        ctx, request, limits = self.ctx, self.ctx.event, self._connection.limits
+        try:
+            outcome: Outcome | None = yield from self._app.perform(ctx)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            outcome = None if interrupts(error) else failure(ctx.method, error, self._connection, request, ctx)
+        if isinstance(outcome, Asking):
+            try:
+                questions.require(outcome.questions, ctx.capabilities, request.revision)
+            except RpcError as error:
+                outcome = error
+            if request.round.number > limits.rounds:
+                outcome = RpcError(INTERNAL_ERROR, limits.exceeded("rounds", "The number of rounds of questions"))
+        yield from done(outcome)
+
+    def notifications(self) -> list[Json]:
+        """The progress and the log lines since the last call."""
+        return [json.decode(message) for message in self._connection.messages_to_send()]
+
+    def cancel(self) -> None:
+        request = self.ctx.event
+        self._connection.cancel(request)
+        if request.interrupt is not None:
+            request.interrupt()

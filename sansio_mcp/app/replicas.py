@@ -1,0 +1,144 @@
+"""What makes the replicas that share a store one server: approvals are spent once, and notices reach them all."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from ..engine import rounds, subscriptions
+from ..engine.effects import Steps
+from ..engine.events import Request
+from ..engine.revisions import RESOURCE_UPDATED
+from ..engine.seal import Ledger
+from ..engine.server import ServerConnection
+from ..engine.settings import ServerSettings
+from ..engine.store import StoreUnavailable, pack, unpack
+from ..wire import json
+from ..wire.errors import RpcError
+from .context import Context
+from .jobs import advance, complete
+from .shared import Shared
+
+_CHANNEL = "notices"
+# An approval's record outlasts it by this much, in case another replica's clock is behind.
+_SKEW = 300.0
+_BATCH = 1000
+
+
+class _Ledger(Ledger):
+    def refund(self, id: bytes) -> None:
+        self._spent.pop(id, None)
+
+
+class Replicas:
+    def __init__(self, settings: ServerSettings, shared: Shared) -> None:
+        self._settings = settings
+        self._shared = shared
+        self._ledger = settings.ledger = _Ledger()
+        self.forget()
+
+    def forget(self) -> None:
+        """Start afresh, as a forked process must."""
+        self._origin = self._settings.random(16)
+        self._unsubscribe: dict[str, Callable[[], None]] = {}
+        self._listeners: WeakSet[ServerConnection] = WeakSet()
+        self._unsent: deque[bytes] = deque(maxlen=self._settings.limits.unsent_notices)
+        self._sending = self._woken = self._following = False
+
+    def spend(self, request: Request) -> Steps[None]:
+        """Raises the RpcError to reply with if another replica has taken this request's approval."""
+        if request.round.approval is None or not request.revision.stateless:
+            return
+        id, left = request.round.approval
+        try:
+            fresh = yield from self._shared.swap(f"approval:{id.hex()}", None, pack("approval", 1, None), left + _SKEW)
+        except StoreUnavailable:
+            self._ledger.refund(id)  # nothing has run, so the client may send it again
+            raise
+        if not fresh:
+            raise rounds.spent()
+
+    # Hearing
+
+    def before_listening(self, ctx: Context) -> Steps[None]:
+        """Middleware for the requests that subscribe, which must not be acknowledged while we are deaf."""
+        yield from self._subscribe()
+        self._listeners.add(ctx.connection)
+
+    def before_session(self, ctx: Context) -> None:
+        self.follow(ctx.connection)
+
+    def follow(self, connection: ServerConnection) -> None:
+        """For a connection that is sent notices without asking, and so is served even while the store is down."""
+        self._listeners.add(connection)
+        if not self._unsubscribe and self._shared.runner is not None and not self._following:
+            self._following = True
+            self._shared.spawn(self._shared.persist(self._subscribe))
+
+    def _subscribe(self) -> Steps[None]:
+        if not self._unsubscribe:
+            unsubscribe = yield from self._shared.subscribe(_CHANNEL, self._heard)
+            # setdefault is one step, so of two requests that got here together only one stays subscribed.
+            if self._unsubscribe.setdefault(_CHANNEL, unsubscribe) is not unsubscribe:
+                unsubscribe()
+
+    def _heard(self, data: bytes | None) -> None:
+        if data is None:
+            return self._catch_up()
+        origin, notices = unpack("notices", 1, data)
+        for notice in notices if origin != self._origin else ():
+            self._settings.broadcast(*json.decode(notice))
+
+    def _catch_up(self) -> None:
+        """Notices may have been lost, so every listener is told that all it follows has changed."""
+        for connection in self._listeners.copy():
+            connection.post(self._renotify, connection)
+
+    def _renotify(self, connection: ServerConnection) -> None:
+        settings = self._settings
+        uris: list[Any] = list(connection.session.subscribed) if connection.session else []
+        for request in connection.open_requests:
+            if request.method == "subscriptions/listen":
+                try:
+                    wanted = subscriptions.select(settings.notices, _filter(request), settings.capabilities)
+                except RpcError:
+                    continue  # it is about to be refused
+                uris += [subject for method, subject in wanted if method == RESOURCE_UPDATED]
+        for method, notice in settings.notices.items():
+            if notice.subject is None:
+                connection.notify(method)
+        for uri in dict.fromkeys(uris):
+            connection.notify(RESOURCE_UPDATED, {"uri": uri})
+
+    # Telling
+
+    def publish(self, method: str, params: Any) -> None:
+        """Never blocks in a process that serves the app. One that only notifies waits until the store has it."""
+        notice = json.encode([method, params])
+        if self._shared.runner is None:
+            return complete(advance(self._send([notice])), "App.notify")
+        self._unsent.append(notice)
+        if not self._woken:
+            self._woken = True
+            self._shared.spawn(self._send_unsent())
+
+    def _send(self, notices: list[bytes]) -> Steps[None]:
+        return self._shared.publish(_CHANNEL, pack("notices", 1, [self._origin, notices]))
+
+    def _send_unsent(self) -> Steps[None]:
+        self._woken = False
+        if self._sending:
+            return
+        self._sending = True
+        try:
+            while self._unsent:
+                notices = [self._unsent.popleft() for _ in range(min(len(self._unsent), _BATCH))]
+                yield from self._shared.persist(partial(self._send, notices))
+        finally:
+            self._sending = False
+
+
+def _filter(request: Request) -> Any:
+    wanted = request.params.get("notifications")
+    return wanted if isinstance(wanted, dict) else {}
