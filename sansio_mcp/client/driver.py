@@ -41,7 +41,7 @@ class Driver:
         self.tools: dict[str, Any] = {}
         self.transport: Transport | None = None
         self.ended: McpError | None = None
-        self.running: dict[Done, Task] = {}
+        self.running: set[Task] = set()
         self.listens: dict[Ticket, Transport] = {}
         self._revisions = spoken(options.get("versions"))
         self._older_only = False
@@ -56,8 +56,8 @@ class Driver:
     # What a runtime calls
 
     def start(self, steps: Operation[Any], done: Done) -> Task:
-        """Follow it with `flush`, now or after starting others. `done` must take itself out of `running`."""
-        task = self.running[done] = Task(steps, done)
+        """Follow it with `flush`, now or after starting others."""
+        self.running.add(task := Task(steps, done, self.running))
         self.scheduler.step(task)
         return task
 
@@ -73,7 +73,7 @@ class Driver:
         self.forget()
         for ticket in self.listens:
             ticket.put(error)
-        for task in self.running.values():
+        for task in self.running:
             self.scheduler.cancel(task, error)
         yield from self.scheduler.sleep(0)
         try:
@@ -108,10 +108,7 @@ class Driver:
         self.transport, negotiated, lost = None, transport.connection.server is not None, type(error) is not Unsent
         older = not all(revision.stateless for revision in self._revisions.values())
         self._older_only = older and not (negotiated or lost or self._older_only)
-        self.forget()
-        for ticket, owner in self.listens.items():
-            if owner is transport:
-                ticket.put(error)
+        self.interrupt(transport, error)
         if negotiated and lost:
             if not self.options.get("reconnect", True):
                 self.ended = error
@@ -119,6 +116,12 @@ class Driver:
                 # Not as background work, which it would cancel by closing the client.
                 telling = Task(callbacks.tell(on_close, error, self.scheduler.host.notice_mode), lambda *_: None)
                 self.scheduler.soon(partial(self.scheduler.step, telling))
+
+    def interrupt(self, transport: Transport, error: McpError) -> None:
+        self.forget()
+        for ticket, owner in self.listens.items():
+            if owner is transport:
+                ticket.put(error)
 
     def forget(self) -> None:
         self.cache.invalidate()

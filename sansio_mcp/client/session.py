@@ -18,6 +18,7 @@ from ..wire import json, types
 from ..wire.errors import (
     HEADER_MISMATCH,
     METHOD_NOT_FOUND,
+    ConnectionClosed,
     InvalidMessage,
     LimitExceeded,
     MissingCapability,
@@ -57,8 +58,11 @@ class Session:
 
     def negotiate(self) -> Operation[Server]:
         """Connect, if that is needed, and say what the server is."""
-        while (transport := self._driver.connected()).connection.server is None:
+        if self._driver.connected().connection.server is None:
             yield from self._driver.request("", None, {})
+        transport = self._driver.transport
+        if transport is None or transport.connection.server is None:
+            raise ConnectionClosed("The server hung up as soon as it had negotiated.")
         yield from transport.ready()
         return transport.connection.server
 
@@ -220,13 +224,15 @@ class Session:
         self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]
     ) -> Operation[types.CallToolResult]:
         """A tool's own failure is a result with `is_error`; a result that breaks the tool's schema raises."""
-        known = self._driver.tools.get(name) or (yield from self._look_up(name, options))
-        if known.check is None or self._driver.connected().mirrors:
+        driver = self._driver
+        known = driver.tools.get(name) or (yield from self._look_up(name, options))
+        # Most calls need none of what send_tool and check_tool add, and skip them for speed.
+        if known.check is None or driver.transport is None or driver.transport.mirrors:
             response = yield from self.send_tool(name, arguments, **options)
         else:
-            response = yield from self._driver.request("tools/call", _named(name, arguments), options)
+            response = yield from driver.request("tools/call", _named(name, arguments), options)
         result = _decode(response)
-        if not result.is_error and known.schema is not None and self._problem(name, known, result):
+        if known.schema is not None and not result.is_error and self._problem(name, known, result):
             return (yield from self.check_tool(name, result, **options))
         return _tidy(result)
 
@@ -299,9 +305,9 @@ class Session:
         return {**options, "headers": headers}
 
     def _compile(self, name: str, known: _Known) -> None:
-        if known.check is None and known.schema is not None:
+        if known.check is None and known is not _UNLISTED:
             try:
-                known.check = self._validator(known.schema) if self._validator else lambda _: None
+                known.check = self._validator(known.schema) if self._validator and known.schema else lambda _: None
             except ValueError as error:
                 fix = "Pass validator=None to call it unchecked."
                 raise InvalidMessage(f"The output schema of the tool {name!r} cannot be used. {error} {fix}") from None
@@ -309,7 +315,7 @@ class Session:
     def _problem(self, name: str, known: _Known, result: types.CallToolResult) -> str | None:
         if known.check is None:
             self._compile(name, known)
-        if known.check is None or self._validator is None:
+        if known.check is None or known.schema is None or self._validator is None:
             return None
         if result.structured_content is UNSET:
             return "it has no structuredContent"

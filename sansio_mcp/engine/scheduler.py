@@ -41,6 +41,7 @@ class Host(Protocol):
 class Task(Struct, eq=False):
     steps: Operation[Any] | None  # None once it has ended
     done: Done | None = None
+    group: "set[Task] | None" = None  # which it leaves when it ends
     interrupt: Callable[[], object] | None = None
 
 
@@ -132,18 +133,18 @@ class Scheduler:
 
     def _end(self, task: Task, value: Any, error: BaseException | None) -> None:
         task.steps = None
+        if task.group is not None:
+            task.group.discard(task)
         if task.done is not None:
             task.done(value, error)
-        else:
-            self._background.discard(task)
-            if isinstance(error, KeyboardInterrupt):
-                raise error  # it was meant for the thread that happened to be running this
-            if error is not None:
-                log.error("A client's background work failed.", exc_info=error)
+        elif isinstance(error, KeyboardInterrupt):
+            raise error  # it was meant for the thread that happened to be running this
+        elif error is not None:
+            log.error("A client's background work failed.", exc_info=error)
 
     def spawn(self, steps: Operation[Any]) -> Task:
         """Start work whose result nobody awaits."""
-        task = Task(steps)
+        task = Task(steps, None, self._background)
         self._background.add(task)
         self.soon(partial(self.step, task))
         return task

@@ -52,6 +52,9 @@ class Listener(Protocol):
     def retire(self, transport: "Transport", error: McpError) -> None:
         """It takes no new calls. `error` is Unsent if nothing was lost by that."""
 
+    def interrupt(self, transport: "Transport", error: McpError) -> None:
+        """Notices may have been missed, and the server may have forgotten who wants them."""
+
     def forget(self) -> None:
         """What was cached may be out of date, or another user's."""
 

@@ -73,10 +73,12 @@ class _Host:
     def attach(self, ends: socket.socket | Pipes, open_channel: OpenChannel) -> Operation[Attached]:
         link = Link(self.runtime, open_channel)
         if isinstance(ends, socket.socket):
-            yield Run(partial(self.loop.create_connection, lambda: link, sock=ends), (), ASYNC)
+            reading, _ = yield Run(partial(self.loop.create_connection, lambda: link, sock=ends), (), ASYNC)
         else:
             yield Run(self.loop.connect_write_pipe, (lambda: link, ends.writing), ASYNC)
-            yield Run(self.loop.connect_read_pipe, (link.reading_half, ends.reading), ASYNC)
+            reading, _ = yield Run(self.loop.connect_read_pipe, (link.reading_half, ends.reading), ASYNC)
+        if hasattr(reading, "max_size"):
+            reading.max_size = READ_SIZE  # asyncio's own is so large that each read maps and unmaps memory
         return Attached(link.flush, link.abort)
 
     def adopt(self, target: Any) -> Stream | None:
@@ -108,6 +110,15 @@ class _Host:
                 self._timer.cancel()
 
 
+def _resolve(future: asyncio.Future[T], value: T, error: BaseException | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(value)
+    else:
+        future.set_exception(error)
+
+
 class Client(client.AsyncClient):
     def __init__(self, target: Any, options: Options) -> None:
         targets.check(options)
@@ -124,18 +135,8 @@ class Client(client.AsyncClient):
         if self._stopping is not None:
             raise ConnectionClosed("The client is closed.")
         driver, loop = self._live, self._host.loop
-        future: asyncio.Future[T] = loop.create_future()
-
-        def done(value: Any, error: BaseException | None) -> None:
-            del driver.running[done]
-            if future.cancelled():
-                return
-            if error is None:
-                future.set_result(value)
-            else:
-                future.set_exception(error)
-
-        task = driver.start(steps, done)
+        future: asyncio.Future[T] = asyncio.Future(loop=loop)
+        task = driver.start(steps, partial(_resolve, future))
         # Behind other calls, requests that start in one turn of the loop share one write.
         if len(driver.running) <= 1:
             driver.flush()

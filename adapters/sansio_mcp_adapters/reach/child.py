@@ -84,7 +84,7 @@ class Child:
         self.pipes = Pipes(process.stdout, process.stdin)
         self._strays: set[int] = set()
         self._exited, self._drained = threading.Event(), threading.Event()
-        atexit.register(self.kill)
+        atexit.register(self._at_exit, os.getpid())
         threading.Thread(target=self._drain, args=(stderr,), name="sansio-mcp stderr", daemon=True).start()
         threading.Thread(target=self._reap, name="sansio-mcp child", daemon=True).start()
 
@@ -104,8 +104,15 @@ class Child:
         self._process.wait()
         # What it leaves behind may hold its stdout open, and so hide that it has gone.
         self.kill()
-        atexit.unregister(self.kill)
+        atexit.unregister(self._at_exit)
         self._exited.set()
+
+    def _at_exit(self, parent: int) -> None:
+        """For a client that was never closed. A fork of ours must leave it alone."""
+        if os.getpid() == parent:
+            self._find_strays()
+            self.pipes.writing.close()
+            self._end()
 
     def kill(self, gently: bool = False) -> None:
         if self._exited.is_set():

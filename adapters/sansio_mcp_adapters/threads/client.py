@@ -45,8 +45,8 @@ class _Ends:
     _input: Any
     _output: Any
 
-    def __init__(self, ends: socket.socket | Pipes) -> None:
-        self._ends = ends
+    def __init__(self, ends: socket.socket | Pipes, relied_on: Callable[[], bool]) -> None:
+        self._ends, self._relied_on = ends, relied_on
         if isinstance(ends, socket.socket):
             ends.setblocking(True)
         self._input, self._output = (ends, ends) if isinstance(ends, socket.socket) else ends
@@ -63,14 +63,14 @@ class _Ends:
 
     def read(self) -> bytes:
         """For the link's reader, which keeps its turn until it has delivered what it read."""
-        if self.wanted:
+        if self.wanted and not self._relied_on():
             self.turn.release()
-            while self.wanted:
+            self.needed.clear()
+            while self.wanted and not self._relied_on():
                 self.wanted = False
                 if self.needed.wait(TICK):
                     break
             self.turn.acquire()
-            self.needed.clear()
         data = b""
         with suppress(OSError, ValueError):
             data = self.receive(READ_SIZE)
@@ -107,7 +107,7 @@ class _Host:
         self.runtime = runtime = Runtime(targets.limits_for_runtime(options))
         self.scheduler = Scheduler(self)
         self.latest: _Ends | None = None
-        self.batching = False
+        self._waiting: dict[object, list[Any]] = {}  # the outcome, still empty, that each waiting thread wants
         # A link with no stream, by which the keeper keeps our time.
         self._alarm = StreamChannel(LinkedStream(self.scheduler))
         self._alarm_link = Link(runtime, lambda wake: self._alarm, bytes, len, int)
@@ -135,7 +135,7 @@ class _Host:
 
     def attach(self, ends: socket.socket | Pipes, open_channel: OpenChannel) -> Operation[Attached]:
         yield from ()
-        self.latest = stream = _Ends(ends)
+        self.latest = stream = _Ends(ends, self.relied_on)
         stream.link = link = Link(self.runtime, open_channel, stream.read, stream.write, stream.close)
         self.runtime.links.add(link)
         link.start_reader()
@@ -145,7 +145,7 @@ class _Host:
         link = ends.link
         unsent = link.channel.stream.unsent  # type: ignore[attr-defined]
         small = len(unsent) == 1 and len(unsent[0]) <= _ATOMIC_WRITE
-        if small and not (self.batching or link.writing or ends.closed) and ends.writable and ends.writable.poll(0):
+        if small and not (link.writing or ends.closed) and ends.writable and ends.writable.poll(0):
             ends.write(unsent.pop())  # it cannot block
         else:
             link.collect()
@@ -153,14 +153,14 @@ class _Host:
     def adopt(self, target: Any) -> None:
         return None
 
-    def read_until(self, outcome: list[Any]) -> bool:
-        """Read on this thread for as long as the server is quick. False if the reader thread is at it already."""
+    def read_until(self, outcome: list[Any]) -> None:
+        """Read on this thread for as long as the server is quick, unless another thread is reading."""
         ends = self.latest
-        if ends is None or ends.readable is None or outcome:
-            return False
+        if ends is None or ends.readable is None:
+            return
         ends.wanted = True
         if not ends.turn.acquire(False):
-            return False
+            return
         try:
             while not outcome and not ends.closed and ends.readable.poll(TICK * 1000):
                 if not (data := ends.receive(READ_SIZE)):
@@ -171,12 +171,18 @@ class _Host:
             pass
         finally:
             ends.turn.release()
-        return True
 
-    def need_reader(self) -> None:
-        """Somebody waits who is not reading."""
-        if self.latest is not None and not self.latest.needed.is_set():
-            self.latest.needed.set()
+    def relied_on(self) -> bool:
+        return bool(self._waiting) and not all(self._waiting.copy().values())
+
+    def rely_on_reader(self, outcome: list[Any], wait: Callable[[], T]) -> T:
+        self._waiting[wait] = outcome
+        try:
+            if self.latest is not None and not self.latest.needed.is_set():
+                self.latest.needed.set()
+            return wait()
+        finally:
+            del self._waiting[wait]
 
 
 class _Future(Future[T]):
@@ -184,14 +190,24 @@ class _Future(Future[T]):
         super().__init__()
         self.owner = owner
         self.task: Task | None = None
+        self._ended: list[bool] = []
+
+    def result(self, timeout: float | None = None) -> T:
+        if not self._ended:
+            self.owner._flush()
+            if timeout is None:
+                self.owner._read_until(self._ended)
+        if self._ended:
+            return Future.result(self)
+        return self.owner._host.rely_on_reader(self._ended, partial(Future.result, self, timeout))
 
     def cancel(self) -> bool:
-        if self.task is not None:
-            self.owner._cancel(self.task)
+        if (task := self.task) is not None:
+            self.owner._cancel(task)
         return self.cancelled()
 
     def finish(self, value: T, error: BaseException | None) -> None:
-        self.owner._running.pop(self.finish, None)
+        self.task = None
         if isinstance(error, _Abandoned):
             super().cancel()
             self.set_running_or_notify_cancel()
@@ -199,6 +215,7 @@ class _Future(Future[T]):
             self.set_exception(error)
         else:
             self.set_result(value)
+        self._ended.append(True)
 
     def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
         # A future is finished with the client's lock held, and the callback may use the client.
@@ -221,7 +238,6 @@ class Client(client.Client):
         """As `run`, without waiting. Cancelling the future tells the server."""
         future: _Future[T] = _Future(self)
         future.task = self._begin(operation(self._session or self._not_open(), *args, **options), future.finish)
-        self._host.need_reader()
         return future
 
     def submit_tool(
@@ -233,7 +249,7 @@ class Client(client.Client):
     def _start(self) -> Driver:
         self._host = host = _Host(self._options)
         self._live = driver = targets.driver_for(host, self._target, self._options)
-        self._running, self._stopping = driver.running, False
+        self._running, self._stopping, self._flush_due = driver.running, False, False
         self._keeper = threading.Thread(target=host.runtime.keep, name="sansio-mcp keeper", daemon=True)
         self._keeper.start()
         return driver
@@ -243,12 +259,25 @@ class Client(client.Client):
         with host.runtime.lock:
             if self._stopping:
                 raise ConnectionClosed("The client is closed.")
-            # Behind other calls, a request is left to a writer thread, which sends many at once.
-            host.batching = len(self._running) > 1
             task = self._live.start(steps, done)
-            self._live.flush()
-            host.batching = False
+            if len(self._running) <= 1:
+                self._live.flush()
+            elif not self._flush_due:
+                # Behind other calls, requests share one write: when a thread next waits, or the keeper next runs.
+                self._flush_due = True
+                host.runtime.calls.put(self._flush)
         return task
+
+    def _flush(self) -> None:
+        if self._flush_due:
+            with self._host.runtime.lock:
+                self._flush_due = False
+                self._live.flush()
+
+    def _read_until(self, outcome: list[Any]) -> None:
+        transport = self._live.transport
+        if not outcome and not self._host.relied_on() and transport is not None and transport.one_stream:
+            self._host.read_until(outcome)
 
     def _cancel(self, task: Task) -> None:
         with self._host.runtime.lock:
@@ -257,22 +286,19 @@ class Client(client.Client):
 
     def _wait(self, steps: Operation[T]) -> T:
         outcome: list[Any] = []
-        finished, running = threading.Lock(), self._running
+        finished = threading.Lock()
         finished.acquire()
 
         def done(value: Any, error: BaseException | None) -> None:
-            del running[done]
             outcome.extend((value, error))
             finished.release()
 
         task = self._begin(steps, done)
         try:
-            host, transport = self._host, self._live.transport
-            alone = len(running) == 1 and transport is not None and transport.one_stream
-            if (not alone or host.read_until(outcome)) and running:
-                host.need_reader()
-            while not finished.acquire(True, _LONGEST_WAIT):
-                pass
+            self._flush()
+            self._read_until(outcome)
+            while not outcome:
+                self._host.rely_on_reader(outcome, partial(finished.acquire, True, _LONGEST_WAIT))
         except BaseException:
             self._cancel(task)
             raise

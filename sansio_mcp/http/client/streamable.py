@@ -54,7 +54,8 @@ class HttpTransport(Transport):
         self._greeted: Inbox | None = None
         self._watcher: Task | None = None
         self._old_url: str | None = None  # where HTTP+SSE takes messages
-        self._slots = Inbox(self.scheduler)
+        self._slots, self._own_slot = Inbox(self.scheduler), Inbox(self.scheduler)
+        self._own_slot.put()
         self._slots.items += [None] * self._limits.calls_in_flight
 
     @property
@@ -76,8 +77,7 @@ class HttpTransport(Transport):
                 self.scheduler.cancel(self._exchanges.pop(call))
             # From 2026 on, hanging up is how a call is cancelled.
             if call is None or not self._stateless:
-                self._told.add(told := Inbox(self.scheduler))
-                self.scheduler.spawn(self._tell(message, call, told))
+                self._start_telling(self._tell(message, call))
 
     def ready(self) -> Operation[None]:
         if self._greeted is not None and not self._greeted.closed:
@@ -86,8 +86,8 @@ class HttpTransport(Transport):
     def _greet(self, messages: list[tuple[bytes, Call | None]], greeted: Inbox) -> Operation[None]:
         """POSTs can overtake each other, so calls wait until the session is set up."""
         for message, call in messages:
-            posting = self._post(message, call, call.id if call else None)
-            yield from self.scheduler.within(self._limits.probe_time, posting)
+            told = self._start_telling(self._post(message, call, call.id if call else None))
+            yield from self.scheduler.within(self._limits.probe_time, take(told))
         if self._old_url is None and not self._expired:
             opened = Inbox(self.scheduler)
             self._watcher = self.scheduler.spawn(self._watch(opened))
@@ -95,25 +95,38 @@ class HttpTransport(Transport):
         greeted.close()
 
     def _request(self, message: bytes, call: Call, id: int | None) -> Operation[None]:
-        counted = not call.internal and call.method != LISTEN
+        posting, slots = self._post(message, call, id), None
+        if not call.internal and call.method != LISTEN:
+            slots = self._slots
+        elif call.internal and self.connection.server is not None:
+            # One at a time, or an unsubscribe could overtake the subscribe that follows it.
+            posting, slots = self.scheduler.within(self._limits.idle_time, posting), self._own_slot
         yield from self.ready()
-        if counted:
-            yield self._slots
+        if slots is not None:
+            yield slots
         try:
-            yield from self._post(message, call, id)
+            yield from posting
         finally:
-            if counted:
-                self._slots.put()
+            if slots is not None:
+                slots.put()
             if call.id == id:
                 self._exchanges.pop(call, None)
 
-    def _tell(self, message: bytes, about: Call | None, told: Inbox) -> Operation[None]:
-        try:
-            yield from self.ready()
-            yield from self.scheduler.within(self._limits.idle_time, self._post(message, None, None, about))
-        finally:
-            self._told.discard(told)
-            told.close()
+    def _tell(self, message: bytes, about: Call | None) -> Operation[None]:
+        yield from self.ready()
+        yield from self._post(message, None, None, about)
+
+    def _start_telling(self, posting: Operation[None]) -> Inbox:
+        def steps() -> Operation[None]:
+            try:
+                yield from self.scheduler.within(self._limits.idle_time, posting)
+            finally:
+                self._told.discard(told)
+                told.close()
+
+        self._told.add(told := Inbox(self.scheduler))
+        self.scheduler.spawn(steps())
+        return told
 
     def _headers(self, call: Call | None, own: Mapping[str, str]) -> dict[str, str]:
         server = self.connection.server
@@ -274,7 +287,7 @@ class HttpTransport(Transport):
             try:
                 reply = yield from self._get(place)
                 if worked:
-                    self.listener.forget()
+                    self.listener.interrupt(self, ConnectionClosed("The server's event stream was interrupted."))
                 failures, worked = 0, True
                 opened.close()
                 yield from self._read_events(reply, place)

@@ -1,0 +1,53 @@
+"""What is particular to one runtime."""
+
+import asyncio
+import concurrent.futures
+import queue
+import subprocess
+import sys
+
+import pytest
+
+from sansio_mcp import App, Misuse
+from sansio_mcp_adapters import asyncio as on_asyncio
+from sansio_mcp_adapters import threads
+from tests.client.server import make_app
+
+
+def test_futures_work_with_the_standard_functions_and_their_callbacks_may_call_the_client():
+    heard = queue.Queue()
+    with threads.connect(make_app()) as client:
+        futures = [client.submit_tool("add", {"a": n, "b": 1}) for n in range(200)]
+        futures[-1].add_done_callback(lambda _: heard.put(client.call_tool("add", {"a": 0, "b": 0})))
+        assert sum(it.result().structured_content for it in concurrent.futures.as_completed(futures)) == 20_100
+        assert heard.get().structured_content == 0
+        assert not futures[0].cancel()
+
+
+def test_the_blocking_client_refuses_what_it_cannot_await():
+    async def ask(form):
+        return True
+
+    with threads.connect(make_app(), on_elicit=ask) as client, pytest.raises(Misuse, match="cannot await"):
+        client.call_tool("remove", {"path": "a"})
+    app = App("async")
+    app.tool(ask, input_schema={"type": "object"})
+    with pytest.raises(Misuse, match="async handlers"):
+        threads.connect(app).open()
+
+
+def test_asyncio_streams_are_a_target_and_asyncio_timeouts_cancel(servers):
+    async def main():
+        streams = await asyncio.open_unix_connection(servers.url("unix").removeprefix("unix://"))
+        async with on_asyncio.connect(streams) as client:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(client.call_tool("hang", {"key": "streams"}), 0.05)
+            return await client.call_tool("add", {"a": 1, "b": 2})
+
+    assert asyncio.run(main()).structured_content == 3
+
+
+@pytest.mark.parametrize("runtime", ["threads", "asyncio"])
+def test_a_server_does_not_import_the_client(runtime):
+    script = f"import sys, sansio_mcp_adapters.{runtime}; print([it for it in sys.modules if '.client' in it])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
