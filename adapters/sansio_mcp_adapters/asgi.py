@@ -21,6 +21,8 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
+_QUICK = 0.02
+
 
 def asgi(app: App, *, identify: Callable[[Message], Any] | None = None, **guards: Unpack[Guards]) -> "Application":
     """Serves whatever path it is mounted at. `ctx.request` is the scope.
@@ -84,9 +86,8 @@ class Application:
 
 
 def _start(exchange: Exchange, data: bytes) -> Message:
-    headers = [*exchange.headers]
-    if exchange.finished and exchange.status != 204:
-        headers.append((b"content-length", b"%d" % len(data)))
+    whole = exchange.finished and exchange.status != 204
+    headers = [*exchange.headers, (b"content-length", b"%d" % len(data))] if whole else [*exchange.headers]
     return {"type": "http.response.start", "status": exchange.status, "headers": headers}
 
 
@@ -94,45 +95,59 @@ async def _attend(
     runtime: Runtime, exchange: Exchange, jobs: list[Job], data: bytes, receive: Receive, send: Send
 ) -> None:
     """See an exchange through that has something to wait for."""
-    stirred = asyncio.Event()
+    loop = runtime.loop
+    stirred: asyncio.Future[None] = loop.create_future()
+    watching: asyncio.Task[None] | None = None
     started = done = False
+
+    def stir() -> None:
+        if not stirred.done():
+            stirred.set_result(None)
 
     def start(jobs: Iterable[Job]) -> None:
         for job in jobs:
-            runtime.start(job, stirred.set)
+            runtime.start(job, stir)
 
     async def watch() -> None:
+        nonlocal done
         while (await receive())["type"] != "http.disconnect":
             await asyncio.sleep(0)
+        done = True
         start(exchange.disconnect())
-        stirred.set()
+        stir()
 
-    exchange.watch(lambda: runtime.call_from_thread(stirred.set))
+    exchange.watch(lambda: runtime.call_from_thread(stir))
     start(jobs)
-    watching = runtime.loop.create_task(watch())
+    # Most calls are over before a disconnection could matter, and are spared the task that waits for one.
+    watch_from = monotonic() + _QUICK
     try:
         while True:
-            stirred.clear()
-            start(exchange.advance(monotonic()))
+            now = monotonic()
+            if watching is None and now >= watch_from:
+                watching = loop.create_task(watch())
+            start(exchange.advance(now))
             data += exchange.data_to_send()
-            if exchange.status and not done and not watching.done():
+            if exchange.status and not done:
                 first, started, done = not started, True, exchange.finished
+                part = {"type": "http.response.body", "body": data, "more_body": not done}
                 try:
                     if first:
                         await send(_start(exchange, data))
-                    if data or done:
-                        await send({"type": "http.response.body", "body": data, "more_body": not done})
+                    if data or not part["more_body"]:
+                        await send(part)
                 except OSError:
                     done = True
                     start(exchange.disconnect())
             data = b""
             if (deadline := exchange.deadline) is None:
                 return
-            timer = runtime.loop.call_later(deadline - monotonic(), stirred.set)
-            await stirred.wait()
+            timer = loop.call_later((deadline if watching else min(deadline, watch_from)) - now, stir)
+            await stirred
             timer.cancel()
+            stirred = loop.create_future()
     finally:
-        watching.cancel()
+        if watching is not None:
+            watching.cancel()
         start(exchange.abandon())
 
 

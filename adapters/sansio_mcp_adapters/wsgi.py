@@ -44,7 +44,7 @@ def wsgi(
             jobs = exchange.receive(body, monotonic(), identify and identify(environ), environ)
         if streams:
             response = _Response(exchange, pool, jobs)
-            data = response.unsent = response.next_part()
+            data = response.next_part()
         else:
             run_through(exchange, jobs, "wsgi")
             data = exchange.data_to_send()
@@ -52,7 +52,11 @@ def wsgi(
         if exchange.finished and exchange.status != 204:
             headers.append(("content-length", str(len(data))))
         start_response(f"{exchange.status} {_REASONS.get(exchange.status, 'Unknown')}", headers)
-        return response if streams else [b"" if exchange.head.method == "HEAD" else data]
+        data = b"" if exchange.head.method == "HEAD" else data
+        if not streams:
+            return [data]
+        response.unsent = data
+        return response
 
     return application
 

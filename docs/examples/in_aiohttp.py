@@ -24,4 +24,4 @@ async def handle(request):
 
 
 site = web.Application()
-site.router.add_route("*", "/mcp", handle)
+site.router.add_route("*", "/mcp{slash:/?}", handle)

@@ -16,4 +16,6 @@ def add(a: int, b: int) -> int:
 
 
 api = FastAPI()
-api.add_route("/mcp", asgi(app))
+mcp = asgi(app)
+api.add_route("/mcp", mcp)
+api.add_route("/mcp/", mcp)

@@ -49,6 +49,8 @@ def call(url, tool, arguments, mode="auto", agree=True, **http):
 def test_both_eras_are_served(command):
     with serving(*command, env=ENVIRONMENT) as server:
         assert [call(server.url, "add", {"a": 1, "b": 2}, mode) for mode in MODES] == ["3", "3"]
+        with Peer(server.port) as peer:
+            assert peer.post(peer.calling("add", a=1, b=2), path="/mcp/").status == 200
         assert "Traceback" not in server.output()
 
 

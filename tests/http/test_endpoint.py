@@ -19,6 +19,7 @@ from sansio_mcp.http.server.http1 import HttpChannel
 from sansio_mcp.http.server.sites import Sites
 from sansio_mcp.http.values import HttpRequest, HttpResponse
 from sansio_mcp_adapters.asgi import asgi
+from sansio_mcp_adapters.asyncio import serve
 from sansio_mcp_adapters.view import async_view, view
 from tests.http.peer import Peer, events_in, headers_for, initialize, message
 
@@ -336,7 +337,7 @@ def test_requests_cut_at_any_byte_get_the_same_replies():
     ("data", "status"),
     [
         (b"nonsense\r\n\r\n", b"400"),
-        (b"POST / HTTP/1.1\r\nx: " + b"y" * 200_000, b"431"),
+        (b"POST / HTTP/1.1\r\nx: " + b"y" * 66_000 + b"\r\n\r\n", b"431"),
         (b"POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: 1\r\ntransfer-encoding: chunked\r\n\r\n", b"400"),
     ],
     ids=["nonsense", "large", "two lengths"],
@@ -419,3 +420,35 @@ def test_a_blocking_binding_refuses_async_handlers_by_name():
 
     with pytest.raises(Misuse, match="later"):
         view(app)
+
+
+def test_only_so_many_older_calls_outlive_their_clients():
+    site = Site(open_requests=2).initialize()
+    exchanges = [site.open(site.calling("plain"))[0] for _ in range(3)]
+    for exchange in exchanges:
+        exchange.disconnect()
+    assert [exchange.settled for exchange in exchanges] == [False, False, True]
+
+
+def test_serve_says_where_it_is_and_a_hang_up_cancels_an_async_handler():
+    app, seen = App("async"), asyncio.Queue()
+
+    @app.tool
+    async def forever() -> None:
+        try:
+            seen.put_nowait("started")
+            await asyncio.Future()
+        finally:
+            seen.put_nowait("cancelled")
+
+    async def main():
+        serving = asyncio.create_task(serve(app, 0, ready=seen.put_nowait))
+        with Peer(httpx.URL(await seen.get()).port) as peer:
+            peer.begin("POST", peer.calling("forever"))
+            assert await seen.get() == "started"
+        assert await seen.get() == "cancelled"
+        serving.cancel()
+        await asyncio.wait([serving])
+        assert serving.cancelled()
+
+    asyncio.run(main())

@@ -17,6 +17,7 @@ from .sessions import Sessions
 from .sites import Sites
 
 _EXPOSED = b"mcp-session-id, mcp-protocol-version, www-authenticate, retry-after"
+_REMEMBERED = 64
 
 
 class Endpoint:
@@ -49,17 +50,28 @@ class Endpoint:
         self._path = path and path.rstrip("/")
         self._objection = Sites(allowed_hosts, allowed_origins).objection
         self._fetch = fetch
+        self._passed: dict[tuple[object, ...], tuple[bool, bool]] = {}
         self._methods = ["POST", *(["GET"] * streams + ["DELETE"] if settings.older else [])]
 
     def open(self, method: str, scheme: str, path: str, query: bytes, headers: Headers) -> Exchange:
         """Header names are lower case. If the exchange is `finished` already, the body need not be read."""
-        head = Head(method, scheme, path, query, headers, self.tools, self.auth)
+        get = headers.get
+        origin, length = get(b"origin"), get(b"content-length", b"0")
+        # All that the guards of a POST look at, but for its length. A client sends the same every time.
+        usual = method, path, get(b"host"), origin, get(b"content-type"), get(b"accept")
+        passed = self._passed.get(usual)
+        takes_json, takes_events = passed or acceptable(get(b"accept", b""))
+        head = Head(method, scheme, path, query, headers, self.tools, self.auth, takes_json, takes_events)
         exchange = Exchange(self, head)
-        response = self.screen(head)
-        if response is None:
-            if b"origin" in headers:
-                exchange.headers = _cors(headers[b"origin"])
-            response = self._screen_message(head)
+        response = None if passed else self.screen(head)
+        if response is None and origin is not None:
+            exchange.headers = _cors(origin)
+        if not passed and response is None and (response := self._screen_message(head)) is None and method == "POST":
+            if len(self._passed) >= _REMEMBERED:
+                self._passed = {}
+            self._passed[usual] = takes_json, takes_events
+        if response is None and length.isdigit() and (len(length) > 18 or int(length) > self.limits.message_size):
+            response = self.too_large()
         if response is not None:
             exchange.reply(response)
         return exchange
@@ -68,9 +80,10 @@ class Endpoint:
         """The guards on where a request is from and to. A WebSocket's upgrade passes these, and `identify`, too."""
         host = head.headers.get(b"host", b"")
         # The guard's documents are public, so any page may read them.
-        public = self.auth is not None and self._objection(host, None) is None
-        if public and self.auth and (document := self.auth.metadata(head.http)) is not None:
-            return document
+        if self.auth is not None and self._objection(host, None) is None:
+            document = self.auth.metadata(head.http)
+            if document is not None:
+                return document
         if (objection := self._objection(host, head.headers.get(b"origin"))) is not None:
             return refusal(403, objection)
         if "/.well-known/" in head.path if self._path is None else head.path.rstrip("/") != self._path:
@@ -105,13 +118,11 @@ class Endpoint:
     def _screen_message(self, head: Head) -> HttpResponse | None:
         headers = head.headers
         if head.method == "POST":
-            kind, length = headers.get(b"content-type", b""), headers.get(b"content-length", b"0")
+            kind = headers.get(b"content-type", b"")
             # A page can send other types to any origin without asking first.
-            if kind != b"application/json" and kind.partition(b";")[0].strip().lower() != b"application/json":
+            if kind.partition(b";")[0].strip().lower() != b"application/json":
                 return refusal(415, "Content-Type must be application/json.")
-            if length.isdigit() and (len(length) > 18 or int(length) > self.limits.message_size):
-                return self.too_large()
-            if True not in acceptable(headers.get(b"accept", b"")):
+            if not head.takes_json and not head.takes_events:
                 return refusal(406, "Accept must list application/json and text/event-stream.")
             return None
         allowed = ", ".join(self._methods)
@@ -123,7 +134,7 @@ class Endpoint:
         if head.method not in self._methods:
             versions = ", ".join(self.settings.revisions)
             return refusal(405, f"This endpoint takes {allowed}, and speaks MCP {versions}.", allow=allowed)
-        if head.method == "GET" and not acceptable(headers.get(b"accept", b""))[1]:
+        if head.method == "GET" and not head.takes_events:
             return refusal(406, "Accept must list text/event-stream.")
         return None
 

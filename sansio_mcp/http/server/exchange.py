@@ -14,7 +14,7 @@ from ...wire.envelope import NO_META, NO_PARAMS, Envelope, Id, Malformed
 from ...wire.errors import RpcError
 from ..credentials import Identity
 from ..values import HttpResponse
-from .head import Head, acceptable
+from .head import Head
 from .replies import EVENTS, JSON, Fields, fields_of, refusal, status_of
 from .streams import STANDING, Stream
 
@@ -72,7 +72,11 @@ class Exchange:
         self._due = now + endpoint.limits.keep_alive_time
         self.connection.request = request
         if endpoint.auth is None:
-            return self._work(self._receive(body, user))
+            events = self._receive(body, user)
+            if len(events) != 1:
+                return self._work(events)
+            job = endpoint.start(self.connection, events[0])
+            return [] if job is None else [job]
         job = endpoint.run(self._authenticate(body))
         return self.advance(now) if job is None else [job]
 
@@ -101,7 +105,16 @@ class Exchange:
     def data_to_send(self) -> bytes:
         """The next part of the response's body."""
         if self._serving:
-            self._collect()
+            connection, head = self.connection, self.head
+            # Without streams, messages wait in the connection until the last.
+            routed = connection.routed_messages() if self._live or connection.idle else None
+            usual = head.admitted and head.takes_json and head.refusal is None and not head.letting_go
+            if usual and routed and routed[0][2] == ENDED and not self.status and self._session_id is None:
+                self.status, self.headers = 200, JSON + self.headers
+                self.finished = self.settled = True
+                self._serving = False
+                return routed[0][0]
+            self._collect(routed)
         if self._stream is not None and not self.settled:
             self._relay(self._stream)
         data, self._unsent = self._unsent, b""
@@ -109,7 +122,7 @@ class Exchange:
 
     def disconnect(self) -> list[Any]:
         """The client is gone. That cancels a 2026 request, but an older one carries on."""
-        if self._session_id is None or not self._serving:
+        if self._session_id is None or not self._serving or not self._endpoint.sessions.keep(self):
             return self.abandon()
         self._finish()
         return []
@@ -151,9 +164,9 @@ class Exchange:
 
     # Receiving
 
-    def _work(self, events: list[Event] | None) -> list[Any]:
+    def _work(self, events: list[Event]) -> list[Any]:
         work = []
-        for event in events or ():
+        for event in events:
             if (job := self._endpoint.start(self.connection, event)) is not None:
                 work.append(job)
         return work
@@ -172,25 +185,24 @@ class Exchange:
             user = refusal(500, RpcError(errors.INTERNAL_ERROR, "Internal error; the server's log has the cause."))
         self.post(self._receive, body, user)
 
-    def _receive(self, body: bytes, user: Any) -> list[Event] | None:
+    def _receive(self, body: bytes, user: Any) -> list[Event]:
         connection = self.connection
-        if user is not None:
-            if isinstance(user, HttpResponse):
-                return self.reply(user)  # type: ignore[func-returns-value]
-            if isinstance(user, Identity):
-                self.head.identity, user = user, user.principal
-            connection.principal = str(user)
         outcome: list[Event] | HttpResponse
-        if connection.at_eof:
+        if user is not None and isinstance(user, HttpResponse):
+            outcome = user
+        elif connection.at_eof:
             outcome = refusal(503, "The server is stopping.")
         elif len(body) > connection.limits.message_size:
             outcome = self._endpoint.too_large()
         else:
+            if user is not None:
+                self.head.identity = identity = user if isinstance(user, Identity) else None
+                connection.principal = str(user) if identity is None else identity.principal
             outcome = self._post(body) if self.head.method == "POST" else self._get_or_delete()
         if isinstance(outcome, list):
             return outcome
         self.reply(outcome)
-        return None
+        return []
 
     def _post(self, body: bytes) -> list[Event] | HttpResponse:
         connection, head = self.connection, self.head
@@ -202,7 +214,7 @@ class Exchange:
         stated = head.headers.get(b"mcp-protocol-version", b"").strip()
         settings = connection.settings
         if stated in self._endpoint.stateless_versions or version in settings.stateless:
-            if id is not None and method is not None and (error := self._check_stateless(message, data, version)):
+            if id is not None and method is not None and (error := head.mismatch(message, data, version, stated)):
                 return refusal(400, error, id)
         elif b"mcp-session-id" in head.headers and settings.older and method != "initialize":
             refused = self._enter_session(id if method else None)
@@ -212,7 +224,7 @@ class Exchange:
             return self._answer(message, data)
         if id is None:
             return self._notification(message, data)
-        if method == "initialize" or not acceptable(head.headers.get(b"accept", b""))[1]:
+        if method == "initialize" or not head.takes_events:
             self._live = False
         if not self._live and method == "subscriptions/listen":
             # With nowhere to carry notices, none is agreed to, and the listen ends at once.
@@ -230,16 +242,6 @@ class Exchange:
                     connection.fail(request, refused_call)
                     return []
         return events
-
-    def _check_stateless(self, message: Envelope, data: bytes, version: str | None) -> RpcError | None:
-        if version is None:
-            # Proxies trust the other headers under this version, so it must not lead into the older era.
-            missing = RpcError(errors.INVALID_PARAMS, f"_meta lacks {envelope.VERSION}.")
-            return None if message.method == "initialize" else missing
-        if self.head.headers.get(b"mcp-protocol-version", b"").strip() != version.encode():
-            why = "The MCP-Protocol-Version header is missing, or does not match the body."
-            return RpcError(errors.HEADER_MISMATCH, why)
-        return self.head.mismatch(message, data)
 
     def _malformed(self, message: Malformed | None, data: bytes) -> HttpResponse:
         if message is None:
@@ -307,22 +309,21 @@ class Exchange:
 
     # Sending
 
-    def _collect(self) -> None:
+    def _collect(self, routed: list[tuple[bytes, Request | None, int | None]] | None) -> None:
         """Move what the engine has for our request into the response, or into its stream."""
         connection, head = self.connection, self.head
-        if not self._live and not connection.idle:
+        if routed is None:
             if connection.open_requests[0].phase is ASKING:
                 connection.close()
                 self.reply(refusal(200, RpcError(errors.INTERNAL_ERROR, _CANNOT_ASK), self.request_id))
             return
-        routed = connection.routed_messages()
         ended = connection.idle
         if not head.admitted and self._request is not None and routed and routed[-1][2] == ENDED:
             try:
                 head.admit(self._request)  # middleware has answered in the tool's place
             except RpcError as error:
                 routed[-1] = envelope.error(self.request_id, error.to_wire()), self._request, error.code
-        if not self.status and routed and routed[-1][2] is not ONGOING and not head.letting_go:
+        if not self.status and routed and routed[-1][2] is not ONGOING and not (head.letting_go and self._live):
             message, owner, code = routed[-1]
             if head.refusal is not None:
                 return self.reply(head.refusal)
@@ -330,8 +331,7 @@ class Exchange:
             if code == ENDED and self._session_id is None and connection.session is not None:
                 id = self._endpoint.sessions.issue(connection.session, connection.principal)
                 self.headers += ((b"mcp-session-id", id.encode()),)
-            takes_json, takes_events = acceptable(head.headers.get(b"accept", b""))
-            if (len(routed) == 1 and takes_json) or status != 200 or not takes_events:
+            if (len(routed) == 1 and head.takes_json) or status != 200 or not head.takes_events:
                 return self._respond(status, JSON, message)
         # The connection of `initialize` is also sent change notices, which belong on the standing stream.
         messages = [message for message, owner, code in routed if owner is not None or code is not ONGOING]

@@ -1,7 +1,7 @@
 """A request's line and headers, and the rules that compare them with its body."""
 
+import re
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -9,14 +9,16 @@ from msgspec import Struct
 from ...engine.events import Request
 from ...engine.revisions import CUSTOM, METHODS
 from ...wire import json
-from ...wire.envelope import NO_PARAMS, Envelope
-from ...wire.errors import HEADER_MISMATCH, INVALID_REQUEST, RpcError
+from ...wire.envelope import NO_PARAMS, VERSION, Envelope
+from ...wire.errors import HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, RpcError
 from .. import mirror
 from ..credentials import Guard, Identity
 from ..values import HttpRequest, HttpResponse
 from .replies import refusal
 
 Headers = dict[bytes, bytes]
+
+_plain = re.compile(r"[A-Za-z0-9_./:-]+").fullmatch
 
 
 class Demands(Protocol):
@@ -38,6 +40,8 @@ class Head(Struct, eq=False):
     headers: Headers
     tools: Mapping[str, Demands]
     guard: Guard | None
+    takes_json: bool = True
+    takes_events: bool = True
     identity: Identity | None = None
     admitted: bool = False
     refusal: HttpResponse | None = None
@@ -59,19 +63,24 @@ class Head(Struct, eq=False):
     def close_stream(self, request: Request) -> None:
         self.letting_go = "primed_streams" in request.revision.features
 
-    def mismatch(self, message: Envelope, data: bytes) -> RpcError | None:
-        """The error for a 2026 request whose standard headers do not repeat its body."""
-        if self.headers.get(b"mcp-method", b"").strip() != message.method.encode():
+    def mismatch(self, message: Envelope, data: bytes, version: str | None, stated: bytes) -> RpcError | None:
+        """The error for a 2026 request whose standard headers do not repeat its body. `stated` is their version."""
+        headers, method = self.headers, message.method
+        if version is None:
+            # Proxies trust the other headers under this version, so it must not lead into the older era.
+            return None if method == "initialize" else RpcError(INVALID_PARAMS, f"_meta lacks {VERSION}.")
+        if stated != version.encode():
+            return _mismatch("MCP-Protocol-Version")
+        if headers.get(b"mcp-method", b"").strip() != method.encode():
             return _mismatch("Mcp-Method")
-        key = METHODS.get(message.method, CUSTOM).target
+        key = METHODS.get(method, CUSTOM).target
         if key is None:
             return None
         target = (message.params or NO_PARAMS).name if key == "name" else json.decode(data)["params"].get(key)
-        header = self.text(b"mcp-name")
         # A target that is no string is refused further on, as an invalid parameter.
-        if type(target) is not str or (header == target and target.isidentifier() and target.isascii()):
+        if type(target) is not str or (headers.get(b"mcp-name") == target.encode() and _plain(target)):
             return None
-        return None if mirror.matches(header, target) else _mismatch("Mcp-Name")
+        return None if mirror.matches(self.text(b"mcp-name"), target) else _mismatch("Mcp-Name")
 
     def admit(self, request: Request) -> None:
         """Raises the RpcError to reply with, and keeps the HTTP refusal, if this may not call the tool it names."""
@@ -115,7 +124,6 @@ def joined(pairs: Iterable[tuple[bytes, bytes]]) -> Headers:
     return {name: (b"; " if name == b"cookie" else b", ").join(each) for name, each in values.items()}
 
 
-@lru_cache(64)
 def acceptable(accept: bytes) -> tuple[bool, bool]:
     """Whether an Accept header takes JSON, and whether it takes an event stream."""
     wanted = {}

@@ -39,6 +39,7 @@ class HttpChannel:
         self._due: float | None = None
         self._patience = self._limits.header_time
         self._discard_until = 0.0
+        self._head_room = 0
         self._reuse = self._chunks = True
         self._started = self._congested = self._stopping = self._over = False
 
@@ -132,15 +133,19 @@ class HttpChannel:
                 return []
             # h11 only reads here, and a new parser costs less than taking one through a response.
             self._parser = h11.Connection(h11.SERVER, self._limits.header_size)
-            self._due = self._now + self._limits.header_time
+            self._due, self._head_room = self._now + self._limits.header_time, self._limits.header_size
         parser, hungry = self._parser, True
         try:
             while self._parser is not None:
                 if hungry:
                     if not self._unread:
                         break
-                    parser.receive_data(bytes(self._unread[:_SLICE]))
-                    del self._unread[:_SLICE]
+                    # h11 checks the size only of a head that is incomplete, so it is given no more than fits.
+                    size = _SLICE if self._exchange else max(self._head_room, 1)
+                    piece = bytes(self._unread[:size])
+                    del self._unread[:size]
+                    self._head_room -= len(piece)
+                    parser.receive_data(piece)
                 event = parser.next_event()
                 hungry = event is h11.NEED_DATA
                 if type(event) is h11.Request:
@@ -157,7 +162,7 @@ class HttpChannel:
         return []
 
     def _open(self, request: h11.Request, waiting: bool) -> None:
-        pairs = request.headers.raw_items()
+        pairs = request.headers.raw_items()  # much quicker than iterating over them
         headers = {name.lower(): value for name, value in pairs}
         if len(headers) < len(pairs):
             headers = joined(pairs)

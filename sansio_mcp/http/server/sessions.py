@@ -46,6 +46,7 @@ class Sessions:
         self._settings, self._lock = settings, lock
         self._held: OrderedDict[str, _Held] = OrderedDict()  # least recently used first
         self._ended: OrderedDict[str, None] = OrderedDict()  # by digest
+        self._unattended: set[Exchange] = set()
 
     def issue(self, session: Session, principal: str | None) -> str:
         """Nothing is held until the id is used."""
@@ -71,8 +72,16 @@ class Sessions:
             self._evict()
             return held.session
 
+    def keep(self, exchange: "Exchange") -> bool:
+        """Whether a call whose client has gone may carry on. No cap on connections bounds these."""
+        with self._lock:
+            if len(self._unattended) < self._settings.limits.open_requests:
+                self._unattended.add(exchange)
+            return exchange in self._unattended
+
     def leave(self, id: str, exchange: "Exchange") -> None:
         with self._lock:
+            self._unattended.discard(exchange)
             if id in self._held:
                 self._held[id].exchanges.pop(exchange, None)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 
 from ...wire.errors import Misuse
 
@@ -19,9 +18,8 @@ class Sites:
     def __init__(self, hosts: Iterable[str], origins: Iterable[str]) -> None:
         self._hosts = _listed(hosts, "allowed_hosts", rf"(\*\.)?{_AUTHORITY}", "app.example")
         self._origins = _listed(origins, "allowed_origins", rf"[a-z][a-z0-9+.-]*://(\*\.)?{_AUTHORITY}", "https://a.b")
-        self.objection = lru_cache(256)(self._objection)
 
-    def _objection(self, raw_host: bytes, raw_origin: bytes | None) -> str | None:
+    def objection(self, raw_host: bytes, raw_origin: bytes | None) -> str | None:
         """Why a request with these headers is refused, or None."""
         host = raw_host.decode("latin-1").lower()
         name = _name(host)
