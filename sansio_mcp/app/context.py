@@ -150,6 +150,8 @@ class Context:
 
     def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
         """Send a notification of your own as part of this request."""
+        if method in ("notifications/progress", "notifications/message"):
+            raise Misuse(f"Send {method} with ctx.progress or ctx.log.")
         self.connection.post(self._while_open, self.connection.send_chunk, method, plain(params))
 
     def close_stream(self) -> None:

@@ -121,6 +121,7 @@ class Tool(Handler):
             raise ValueError("a tool's name is 1 to 128 letters, digits and the marks _ - . /")
         self._listing = checked({**fields, "inputSchema": {}, "execution": options.get("execution")}, types.Tool)
         self.middleware = tuple(map(plain_middleware, options.get("middleware", ())))
+        self.arguments = self.signature.decode
         self.scopes = frozenset(options.get("scopes", ()))
         self.mirrors = mirrors_of(self.signature.schema)
         returns = self.signature.returns
@@ -140,9 +141,6 @@ class Tool(Handler):
     @cached_property
     def _wrapped(self) -> bool:
         return self._output is not None and projection.is_wrapped(self._output.schema)
-
-    def arguments(self, request: Request, values: Any) -> dict[str, Any]:
-        return self.signature.decode(values)
 
     def render(self, connection: ServerConnection, request: Request, value: Any) -> bytes:
         revision, stamp = request.revision, connection.settings.stamp

@@ -67,10 +67,8 @@ class Handler:
             raise TypeError("inline=True is for plain functions, and this one is async")
         self.mode: Mode = ASYNC if self.signature.is_async else INLINE if inline else THREAD
         self.call: Callable[..., Any] = self._call_async if self.signature.is_async else self._call
+        self.arguments: Callable[[Any], dict[str, Any]] = self.signature.convert
         self.takes_context = Context in self.signature.injected.values()
-
-    def arguments(self, request: Request, values: Any) -> dict[str, Any]:
-        return self.signature.convert(values)
 
     def render(self, connection: ServerConnection, request: Request, value: Any) -> bytes:
         return connection.encode_result(request, {} if value is None else value)
@@ -79,7 +77,7 @@ class Handler:
         if request.phase is CANCELLED:
             return _NOT_WANTED
         try:
-            arguments = self.arguments(request, values)
+            arguments = self.arguments(values)
         except InvalidValue as error:
             return self._invalid(connection, request, error)
         except Exception as error:

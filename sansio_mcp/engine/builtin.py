@@ -25,7 +25,7 @@ def result(settings: ServerSettings, request: Request, allow: Callable[[Topic], 
             uri = request.params_as(types.UriParams).uri
             if not declares(settings.capabilities, ("resources", "subscribe")):
                 raise RpcError(METHOD_NOT_FOUND, "This server's resources cannot be subscribed to.")
-            _check_count(settings, len(session.subscribed) + (uri not in session.subscribed))
+            _check_limits(settings, len(session.subscribed) + (uri not in session.subscribed), len(uri))
             if allow is None or allow((RESOURCE_UPDATED, uri)):
                 session.subscribed.add(uri)
         case "resources/unsubscribe" if session:
@@ -37,7 +37,7 @@ def topics(settings: ServerSettings, request: Request, allow: Callable[[Topic], 
     """What a listen will carry."""
     wanted = request.params_as(types.ListenParams).notifications
     selected = subscriptions.select(settings.notices, wanted, settings.capabilities)
-    _check_count(settings, len(selected))
+    _check_limits(settings, len(selected), max((len(subject or "") for _, subject in selected), default=0))
     return list(filter(allow, selected))
 
 
@@ -46,6 +46,8 @@ def _description(settings: ServerSettings) -> Json:
     return {"capabilities": settings.capabilities, **instructions}
 
 
-def _check_count(settings: ServerSettings, count: int) -> None:
+def _check_limits(settings: ServerSettings, count: int, longest: int) -> None:
+    if longest > settings.limits.topic_size:
+        raise RpcError(INVALID_PARAMS, settings.limits.exceeded("topic_size", "What is subscribed to"))
     if count > settings.limits.subscriptions:
         raise RpcError(INVALID_PARAMS, settings.limits.exceeded("subscriptions", "The number of subscriptions"))

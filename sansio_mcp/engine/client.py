@@ -34,6 +34,8 @@ class ClientConnection(Connection[Call]):
     `log_level` asks for the server's log lines. `result_types` are those of the extensions that the caller knows.
     """
 
+    _measures_first = False
+
     def __init__(
         self,
         *,
@@ -335,8 +337,17 @@ class ClientConnection(Connection[Call]):
             return None
         return next(call for call in self._calls if call not in self._listens)
 
+    def _too_deep(self, message: Envelope, data: bytes) -> bool:
+        """A tool's result is not measured, which would cost as much as decoding it: no Python code walks it."""
+        call = self._sent.get(message.id) if message.method is None and message.error is None else None
+        if call and call.method == "tools/call" and message.result and message.result.type in (None, "complete"):
+            return False
+        return json.nests_deeper(data, self.limits.nesting)
+
     def _receive(self, message: Envelope, data: bytes) -> None:
-        if message.method is not None:
+        if len(data) > 2 * self.limits.nesting and self._too_deep(message, data):
+            self._receive_malformed(envelope.too_deep(data, self.limits.nesting))
+        elif message.method is not None:
             params = json.decode(data).get("params") or {}
             if message.id is None:
                 self._receive_notification(message.method, params)

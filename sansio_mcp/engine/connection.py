@@ -22,6 +22,8 @@ class Connection(ABC, Generic[Owner]):
 
     __slots__ = ("__weakref__", "_events", "_lines", "_out", "at_eof", "limits")
 
+    _measures_first = True  # whether a message's nesting is measured before it is decoded
+
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.at_eof = False
@@ -33,10 +35,10 @@ class Connection(ABC, Generic[Owner]):
         """Take bytes from a stream that holds one message a line, cut anywhere."""
         if self._lines is None:
             self._lines = LineReader(self.limits.message_size)
-        nesting, receive = self.limits.nesting, self._receive
+        nesting, measure, receive = self.limits.nesting, self._measures_first, self._receive
         for line in () if self.at_eof else self._lines.feed(bytes(data)):
             if type(line) is bytes:
-                message, line = parse(line, nesting)
+                message, line = parse(line, nesting, measure)
                 if type(message) is Envelope:
                     receive(message, line)
                 elif message is not None:
@@ -54,7 +56,7 @@ class Connection(ABC, Generic[Owner]):
         data = data.encode(errors="surrogatepass") if isinstance(data, str) else bytes(data)
         if len(data) > self.limits.message_size:
             return oversized(data, self.limits.message_size), data
-        return parse(data, self.limits.nesting)
+        return parse(data, self.limits.nesting, self._measures_first)
 
     def receive_parsed(self, message: Envelope | Malformed | None, data: bytes) -> list[Event]:
         if message is not None and not self.at_eof:

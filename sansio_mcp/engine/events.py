@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from ..wire import envelope, json
 from ..wire.envelope import Id, Meta, Params
-from ..wire.errors import INVALID_PARAMS, InvalidMessage, McpError, RpcError
+from ..wire.errors import INVALID_PARAMS, InvalidMessage, LimitExceeded, McpError, RpcError
 from ..wire.types import Json
 from .lifecycle import CANCELLED, OPEN, QUEUED
 from .revisions import METHODS, Revision
@@ -136,6 +136,7 @@ class _Reply(Struct, Generic[T]):
     result: T
 
 
+_TOO_DEEP = "The result exceeds Limits.nesting, and what Python can decode."
 _decoders: dict[Any, Callable[[bytes], _Reply[Any]]] = {}
 
 
@@ -150,7 +151,10 @@ class Response(Struct, eq=False):
     @property
     def result(self) -> Json:
         if self._result is None:
-            self._result = json.decode(self.message)["result"]
+            try:
+                self._result = json.decode(self.message)["result"]
+            except RecursionError:
+                raise LimitExceeded(_TOO_DEEP) from None
         return self._result
 
     @property
@@ -166,6 +170,8 @@ class Response(Struct, eq=False):
             result: T = _decoders[type](self.message).result
         except msgspec.ValidationError as error:
             raise InvalidMessage(f"The result of {self.call.method} is malformed: {error}.") from None
+        except RecursionError:
+            raise LimitExceeded(_TOO_DEEP) from None
         return result
 
     def __repr__(self) -> str:

@@ -13,6 +13,7 @@ class Limits:
     nesting: int = 200
     open_requests: int = 10_000
     subscriptions: int = 10_000
+    topic_size: int = 4096
     unsent_bytes: int = 32 * MIB
     threads: int = 40
     rounds: int = 100

@@ -77,10 +77,13 @@ _KIND = rb'\s*\{(?:\s*(?:%b|%b)\s*,)*?\s*"(?P<key>method|params|result|error)"' 
 EDGE = 512
 
 
-def parse(data: bytes, nesting: int) -> tuple[Envelope | Malformed | None, bytes]:
-    """The message, and its bytes as they should be read from now on. None for blank space."""
-    if len(data) > 2 * nesting and json.nests_deeper(data, nesting):
-        return salvage(data, INVALID_REQUEST, f"The message exceeds Limits.nesting ({nesting}).", "nesting"), data
+def parse(data: bytes, nesting: int, measure: bool = True) -> tuple[Envelope | Malformed | None, bytes]:
+    """The message, and its bytes as they should be read from now on. None for blank space.
+
+    Without `measure`, nesting is refused only where the decoder meets Python's recursion limit.
+    """
+    if len(data) > 2 * nesting and measure and json.nests_deeper(data, nesting):
+        return too_deep(data, nesting), data
     try:
         if not data.isascii():
             data.decode()  # msgspec does not check the text that it skips
@@ -88,11 +91,11 @@ def parse(data: bytes, nesting: int) -> tuple[Envelope | Malformed | None, bytes
     except UnicodeDecodeError:
         return salvage(data, PARSE_ERROR, "The message is not valid UTF-8."), data
     except RecursionError:
-        return salvage(data, INVALID_REQUEST, "The message exceeds the nesting that Python allows.", "nesting"), data
+        return too_deep(data, nesting), data
     except msgspec.DecodeError as error:
         repaired = json.replace_lone_surrogates(data.removeprefix(b"\xef\xbb\xbf"))
         if repaired != data and not repaired.startswith(b"\xef\xbb\xbf"):
-            return parse(repaired, nesting)
+            return parse(repaired, nesting, measure)
         return (_diagnose(data, error) if data.strip() else None), data
 
 
@@ -122,6 +125,10 @@ def salvage(data: bytes, code: int, reason: str, limit: str | None = None) -> Ma
     if kind := re.match(_KIND, data[:EDGE]):
         malformed.kind = "request" if kind["key"] in (b"method", b"params") else "response"
     return malformed
+
+
+def too_deep(data: bytes, limit: int) -> Malformed:
+    return salvage(data, INVALID_REQUEST, f"The message exceeds Limits.nesting ({limit}).", "nesting")
 
 
 def oversized(data: bytes, limit: int) -> Malformed:

@@ -79,3 +79,17 @@ def test_whole_messages_can_be_passed_instead_of_bytes():
     [message] = connection.messages_to_send()
     assert b"\n" not in message
     assert json.loads(message)["result"]["content"] == []
+
+
+@pytest.mark.parametrize(
+    ("method", "levels", "refused"),
+    [("tools/list", 200, False), ("tools/list", 201, True), ("tools/call", 201, False), ("tools/call", 10**6, True)],
+)
+def test_a_reply_that_nests_too_deeply_ends_its_call(method, levels, refused):
+    client = ClientConnection(name="c", version="1", versions=["2025-11-25"])
+    call = client.request(method)
+    client.receive_data(raw.line(id=1, result={"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}))
+    nested = b"[" * (levels - 2) + b"]" * (levels - 2)
+    [event] = client.receive_data(raw.line(id=call.id, result={"a": "HERE"}).replace(b'"HERE"', nested))
+    assert event.call is call
+    assert "Limits.nesting" in event.error.message if refused else event.result["a"]

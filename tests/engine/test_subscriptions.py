@@ -58,3 +58,5 @@ def test_subscriptions_are_capped():
     pair = Pair(limits=Limits(subscriptions=2))
     assert pair.listen(resourceSubscriptions=["x://a", "x://b"]).error is None
     assert "Limits.subscriptions" in pair.listen(resourceSubscriptions=["x://a", "x://b", "x://c"]).error.message
+    assert pair.listen(resourceSubscriptions=["x" * 4096]).error is None
+    assert "Limits.topic_size" in pair.listen(resourceSubscriptions=["x" * 4097]).error.message
