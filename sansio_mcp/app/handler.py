@@ -101,7 +101,7 @@ class Handler:
         if request.phase is CANCELLED:
             return _NOT_WANTED
         try:
-            arguments = self.arguments(request, values)
+            arguments = self.arguments(values)
         except InvalidValue as error:
             return self._invalid(connection, request, error)
         try:
