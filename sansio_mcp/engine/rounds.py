@@ -13,6 +13,10 @@ from .settings import ServerSettings
 _NOT_BOUND = frozenset({"_meta", "requestState", "inputResponses"})
 
 
+class Readable(dict[str, Any]):
+    """State with nothing to hide, such as another server's token. It is signed, and needs no cipher."""
+
+
 def identity(question: Json) -> bytes:
     """Two questions are the same if their text is, and so is their `about`, which is never sent."""
     return digest([question["method"], question.get("params") or {}, question.get("about")])
@@ -41,6 +45,8 @@ def seal(
         "asked": {key: [question["method"], identity(question)] for key, question in asked.items()},
         "answered": {key: [last.asked[key], answer] for key, answer in last.answers.items() if key not in asked},
     }
+    if type(state) is Readable:
+        signed["state"], state = dict(state), None
     return settings.sealer.seal(_binding(settings, request, principal), signed, state)
 
 
@@ -58,6 +64,7 @@ def resume(settings: ServerSettings, request: Request, principal: str | None, to
             message += " This server's key is random per process; set secret= or SANSIO_MCP_SECRET to share one."
         raise RpcError(INVALID_PARAMS, message)
     signed, state = opened
+    state = signed.get("state", state)
     left = signed["issued"] + settings.limits.answer_time - settings.clock()
     if left <= 0:
         raise expired(settings)
