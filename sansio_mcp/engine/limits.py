@@ -56,6 +56,8 @@ class Limits:
     running_tasks: int = 100
     task_lease_time: float = 10.0
     task_attempts: int = 10
+    upstream_connections: int = 128
+    upstream_time: float = 10.0
 
     def exceeded(self, name: str, what: str) -> str:
         """The text of the error for a limit, which always names it."""
