@@ -6,7 +6,7 @@ import re
 
 from tools import rows
 
-ID = re.compile(rb'"id": ?(\d+)')
+ID = re.compile(rb'"id": ?(\d+|"[^"]*")')
 ENDING = {"resultType": "complete"}
 CACHE = {"ttlMs": 3_600_000, "cacheScope": "private"}
 FIELDS = {"id": "integer", "name": "string", "score": "number", "active": "boolean"}

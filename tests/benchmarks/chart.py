@@ -1,0 +1,29 @@
+"""The README's chart, as SVG."""
+
+from tests.benchmarks.servers_race import OURS, PEERS
+
+ROW, WIDTH, LABELS, BARS = 26, 440, 120, 240
+
+
+def _panel(left, title, rates):
+    yield f'<text x="{left}" y="28" font-weight="600">{title}</text>'
+    for row, (name, rate) in enumerate(sorted(rates.items(), key=lambda pair: -pair[1])):
+        top, length = 44 + row * ROW, max(1, BARS * rate / max(rates.values()))
+        colour = "#0969da" if name == OURS else "#afb8c1"
+        yield f'<text x="{left + LABELS - 8}" y="{top + 14}" text-anchor="end">{name}</text>'
+        yield f'<rect x="{left + LABELS}" y="{top}" width="{length:.1f}" height="18" fill="{colour}"/>'
+        yield f'<text x="{left + LABELS + length + 6:.1f}" y="{top + 14}">{rate:,.0f}</text>'
+
+
+def draw(stdio, http):
+    over_stdio = {name: stdio[name]["64 in flight"].rate for name in (OURS, *PEERS)}
+    over_http = {OURS: http["ASGI, inline"]["HTTP"].rate, **{name: http[name]["HTTP"].rate for name in PEERS}}
+    size = f'width="{2 * WIDTH + 20}" height="{54 + len(over_stdio) * ROW}"'
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#1f2328">',
+        f'<rect {size} fill="#fff"/>',
+        *_panel(16, "Calls a second over stdio, 64 in flight, default settings", over_stdio),
+        *_panel(16 + WIDTH, "Calls a second over HTTP (ours: ASGI, inline=True)", over_http),
+        "</svg>\n",
+    ]
+    return "\n".join(parts)
