@@ -8,13 +8,28 @@ from sansio_mcp import McpError
 
 from . import serve
 
+CLIENT_COMMANDS = {
+    "list": "show a server's tools, resources and prompts",
+    "call": "call a tool",
+    "read": "read a resource",
+    "prompt": "get a prompt",
+    "bridge": "serve another server on a different transport or revision",
+}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="sansio-mcp", description="Serve and use the Model Context Protocol.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    serve.describe(commands.add_parser("serve", help="serve an App from a Python file"))
-    options = parser.parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
     try:
+        if words and words[0] in CLIENT_COMMANDS:
+            from . import commands
+
+            return commands.main(words[0], CLIENT_COMMANDS[words[0]], words[1:])
+        parser = argparse.ArgumentParser(prog="sansio-mcp", description="Serve and use the Model Context Protocol.")
+        parsers = parser.add_subparsers(required=True, metavar="COMMAND")
+        serve.describe(parsers.add_parser("serve", help="serve an App from a Python file"))
+        for name, summary in CLIENT_COMMANDS.items():
+            parsers.add_parser(name, help=summary)
+        options = parser.parse_args(words)
         options.command(options)
     except McpError as error:
         print(f"sansio-mcp: {error}", file=sys.stderr)

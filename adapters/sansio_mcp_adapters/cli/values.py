@@ -1,0 +1,79 @@
+"""From what a person types to the value that a JSON Schema wants."""
+
+from typing import Any
+
+import msgspec
+
+_TYPES: dict[str, Any] = {
+    "integer": int, "number": int | float, "boolean": bool, "null": None, "array": list, "object": dict,
+}  # fmt: skip
+_WORDS = {"y": "true", "yes": "true", "true": "true", "n": "false", "no": "false", "false": "false"}
+
+
+def properties(schema: Any) -> dict[str, Any]:
+    """With references to the schema's own definitions followed."""
+    found = schema.get("properties")
+    return {name: _resolved(it, schema, 8) for name, it in found.items()} if isinstance(found, dict) else {}
+
+
+def _resolved(field: Any, root: Any, depth: int) -> dict[str, Any]:
+    if not isinstance(field, dict) or not depth:
+        return {}
+    if str(field.get("$ref")).startswith("#/"):
+        target = root
+        for key in field["$ref"].split("/")[1:]:
+            target = target.get(key) if isinstance(target, dict) else None
+        return _resolved(target, root, depth - 1) | field
+    branches = field.get("anyOf") or field.get("oneOf")
+    if not isinstance(branches, list):
+        return field
+    return field | {"anyOf": [_resolved(it, root, min(depth - 1, 2)) for it in branches]}
+
+
+def _types(field: Any) -> list[str]:
+    own = field.get("type")
+    if own is not None:
+        return list(map(str, own)) if isinstance(own, list) else [str(own)]
+    return [name for it in field.get("anyOf") or () if isinstance(it, dict) for name in _types(it)]
+
+
+def _choices(field: Any) -> list[Any]:
+    listed = field.get("enum")
+    branches = field.get("anyOf") or ()
+    titled = [it["const"] for it in branches if isinstance(it, dict) and "const" in it]
+    return listed if isinstance(listed, list) else titled if len(titled) == len(branches) else []
+
+
+def kind(field: Any) -> str:
+    if _types(field) == ["array"] and isinstance(field.get("items"), dict):
+        return f"[{kind(field['items'])}]"
+    return "|".join(map(str, _choices(field) or _types(field))) or "any"
+
+
+def convert(text: str, field: Any, strict: bool = False) -> Any:
+    """Text stays text wherever the schema allows it. `strict` also holds the value to the rest of the schema."""
+    value = _parse(text, field)
+    if strict:
+        from sansio_mcp.wire.validation import jsonschema_validator
+
+        if problem := jsonschema_validator(field)(value):
+            raise ValueError(problem)
+    return value
+
+
+def _parse(text: str, field: Any) -> Any:
+    names = _types(field)
+    if "string" in names or text in _choices(field):
+        return text
+    for name in names or ["any"]:
+        spelled = _WORDS.get(text.lower(), text) if name == "boolean" else text
+        try:
+            return msgspec.json.decode(spelled, type=_TYPES.get(name, Any))
+        except (ValueError, RecursionError):
+            pass
+    if "array" in names and not text.lstrip().startswith("["):
+        items = field.get("items") if isinstance(field.get("items"), dict) else {}
+        return [_parse(item.strip(), items) for item in text.split(",")] if text else []
+    if names:
+        raise ValueError(f"expected {kind(field)}, not {text!r}")
+    return text

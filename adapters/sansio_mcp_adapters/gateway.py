@@ -1,0 +1,102 @@
+"""Several servers as one, on asyncio."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from contextvars import Context as Variables
+from typing import Any, Unpack
+
+from sansio_mcp import App, ConnectionClosed, McpError, RequestTimeout
+from sansio_mcp.client import Session
+from sansio_mcp.engine.scheduler import Operation
+from sansio_mcp.extensions.gateway import Link, PureGateway, Upstream
+
+from .asyncio.client import Client
+from .reach import targets
+
+__all__ = ["Gateway"]
+
+_GATHERING_TIME = 0.01
+
+
+class Gateway(PureGateway):
+    """Makes `app` offer what other servers do, beside its own. Upstreams are reached on first use."""
+
+    def __init__(self, app: App) -> None:
+        super().__init__(app)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._changes: set[tuple[str, str | None]] = set()
+
+    def mount(
+        self,
+        prefix: str,
+        target: Any,
+        *,
+        per_user: Callable[[str | None], Mapping[str, Any]] | None = None,
+        **options: Unpack[targets.Options],
+    ) -> None:
+        """`target` and `options` are those of `connect`. `per_user(principal)` gives more options, such as `auth`."""
+        targets.check(options)
+        self._add(Upstream(prefix, target, options, per_user))
+
+    async def close(self) -> None:
+        """Disconnect from every upstream, as the end of the event loop also does."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _background(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        self._tasks.add(task := asyncio.create_task(work, context=Variables()))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _open(self, link: Link, options: Any) -> None:
+        client = Client(link.upstream.target, options)
+        opened: asyncio.Future[Client | Exception] = asyncio.Future()
+
+        async def hold() -> None:
+            failure: Exception = ConnectionClosed("The gateway has closed this connection.")
+            try:
+                async with client:
+                    await client.run(self._begin, link)
+                    opened.set_result(client)
+                    await asyncio.Future()
+            except Exception as error:
+                failure = error
+            finally:
+                with suppress(ValueError):
+                    link.upstream.links.remove(link)
+                if not opened.done():
+                    opened.set_result(failure)
+
+        link.runner = self._background(hold()), opened
+
+    def _close(self, link: Link) -> None:
+        link.runner[0].cancel()
+
+    async def _run(self, work: list[tuple[Link, Callable[[Session], Operation[Any]]]], seconds: float | None) -> Any:
+        async def one(link: Link, operation: Callable[[Session], Operation[Any]]) -> Any:
+            try:
+                async with asyncio.timeout(seconds):
+                    client = await asyncio.shield(link.runner[1])
+                    if isinstance(client, Exception):
+                        raise client
+                    return await client.run(operation)
+            except McpError as error:
+                return error
+            except TimeoutError:
+                return RequestTimeout(self._limits.exceeded("upstream_time", "Its time to reply"))
+
+        return [await one(*work[0])] if len(work) == 1 else await asyncio.gather(*(one(*it) for it in work))
+
+    def _spawn(self, link: Link, operation: Callable[..., Operation[Any]], *args: Any) -> None:
+        self._background(self._run([(link, lambda session: operation(session, *args))], None))
+
+    def _announce(self, method: str, uri: str | None) -> None:
+        def send() -> None:
+            self._changes.remove((method, uri))
+            self.app.notify(method, None if uri is None else {"uri": uri})
+
+        if (method, uri) not in self._changes:
+            self._changes.add((method, uri))
+            asyncio.get_running_loop().call_later(_GATHERING_TIME, send)

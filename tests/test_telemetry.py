@@ -1,0 +1,86 @@
+import asyncio
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import SpanKind, StatusCode
+
+from sansio_mcp import App, Context, RpcError, ToolError
+from sansio_mcp.testing import Pair
+from sansio_mcp_adapters import asyncio as on_asyncio
+from sansio_mcp_adapters.gateway import Gateway
+from sansio_mcp_adapters.telemetry import instrument
+from sansio_mcp_adapters.threads import connect
+
+
+class Traced:
+    def __init__(self):
+        self.provider, self.exporter = TracerProvider(), InMemorySpanExporter()
+        self.provider.add_span_processor(SimpleSpanProcessor(self.exporter))
+        self.span = self.provider.get_tracer("test").start_as_current_span
+        self.app = instrument(App("traced"), self.provider)
+
+        @self.app.tool
+        def work(ctx: Context, fail: bool = False, ask: bool = False) -> None:
+            if fail or (ask and not ctx.confirm("Sure?")):
+                raise ToolError("No.")
+            with self.span("inside"):
+                pass
+
+    def named(self, name):
+        return [span for span in self.exporter.get_finished_spans() if span.name == name]
+
+    def ancestry(self):
+        spans = {span.context.span_id: span for span in self.exporter.get_finished_spans()}
+        chain = self.named("inside")
+        while chain[-1].parent:
+            chain.append(spans[chain[-1].parent.span_id])
+        return [(span.name, span.kind) for span in chain[1:]]
+
+
+def test_one_trace_runs_from_the_caller_to_the_handler(version, caplog):
+    traced = Traced()
+    with instrument(connect(traced.app, versions=[version]), traced.provider) as client, traced.span("caller"):
+        client.call_tool("work")
+    name = "tools/call work"
+    assert traced.ancestry() == [(name, SpanKind.SERVER), (name, SpanKind.CLIENT), ("caller", SpanKind.INTERNAL)]
+    server, client = (dict(span.attributes) for span in traced.named(name))
+    assert server == client and server.pop("jsonrpc.request.id").isdigit() and not caplog.records
+    assert server == {
+        "mcp.method.name": "tools/call",
+        "mcp.protocol.version": version,
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "work",
+    }
+
+
+def test_a_trace_crosses_a_gateway():
+    traced = Traced()
+    Gateway(app := instrument(App("gateway"), traced.provider)).mount("up", traced.app)
+
+    async def call():
+        async with instrument(on_asyncio.connect(app), traced.provider) as client:
+            await client.call_tool("up_work")
+
+    asyncio.run(call())
+    assert [name for name, _ in traced.ancestry()] == ["tools/call work", "tools/call up_work", "tools/call up_work"]
+
+
+def test_failures_are_marked_on_both_sides():
+    traced = Traced()
+    with instrument(connect(traced.app), traced.provider) as client:
+        client.call_tool("work", {"fail": True})
+        with pytest.raises(RpcError):
+            client.call_tool("nothing")
+    assert [span.attributes["error.type"] for span in traced.named("tools/call work")] == ["tool_error"] * 2
+    assert [span.attributes["rpc.response.status_code"] for span in traced.named("tools/call nothing")] == [
+        "-32602"
+    ] * 2
+
+
+def test_neither_a_question_nor_a_malformed_parent_is_a_failure():
+    traced = Traced()
+    params = {"name": "work", "arguments": {"ask": True}, "_meta": {"traceparent": 5, "baggage": "=,;"}}
+    assert not Pair(traced.app).request("tools/call", params).answer(True).is_error
+    assert [span.status.status_code for span in traced.named("tools/call work")] == [StatusCode.UNSET] * 2
