@@ -45,7 +45,8 @@ def from_config(path: str | os.PathLike[str], name: str) -> tuple[str | list[str
         project = file.parent.parent if file.parent.name in (".vscode", ".cursor") else file.parent
         return _reach(msgspec.convert(servers[name], _Entry), project)
     except (OSError, ValueError, RecursionError) as error:
-        raise Misuse(f"Cannot take {name!r} from {path}: {getattr(error, 'strerror', error)}.") from None
+        cause = f"it is not JSON: {error}" if isinstance(error, json.JSONDecodeError) else error
+        raise Misuse(f"Cannot take {name!r} from {path}: {getattr(error, 'strerror', cause)}.") from None
 
 
 def _servers(data: bytes) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from contextvars import Context as Variables
 from typing import Any, Unpack
 
-from sansio_mcp import App, ConnectionClosed, McpError, RequestTimeout
+from sansio_mcp import App, ConnectionClosed, RequestTimeout
 from sansio_mcp.client import Session
 from sansio_mcp.engine.scheduler import Operation
 from sansio_mcp.extensions.gateway import Link, PureGateway, Upstream
@@ -51,13 +51,13 @@ class Gateway(PureGateway):
         return task
 
     def _open(self, link: Link, options: Any) -> None:
-        client = Client(link.upstream.target, options)
+        target, per_user = link.upstream.target, link.upstream.per_user or (lambda _: {})
         opened: asyncio.Future[Client | Exception] = asyncio.Future()
 
         async def hold() -> None:
             failure: Exception = ConnectionClosed("The gateway has closed this connection.")
             try:
-                async with client:
+                async with Client(target, options | dict(per_user(link.principal))) as client:
                     await client.run(self._begin, link)
                     opened.set_result(client)
                     await asyncio.Future()
@@ -82,10 +82,9 @@ class Gateway(PureGateway):
                     if isinstance(client, Exception):
                         raise client
                     return await client.run(operation)
-            except McpError as error:
-                return error
-            except TimeoutError:
-                return RequestTimeout(self._limits.exceeded("upstream_time", "Its time to reply"))
+            except Exception as error:
+                late = type(error) is TimeoutError
+                return RequestTimeout(self._limits.exceeded("upstream_time", "Its time to reply")) if late else error
 
         return [await one(*work[0])] if len(work) == 1 else await asyncio.gather(*(one(*it) for it in work))
 

@@ -113,14 +113,14 @@ class PureGateway(ABC):
 
     @abstractmethod
     def _open(self, link: Link, options: ClientOptions) -> None:
-        """Connect and run `_begin`. If that fails, take the link out of its upstream's."""
+        """Connect, with `per_user` options too, and run `_begin`. On failure, take the link from its upstream."""
 
     @abstractmethod
     def _close(self, link: Link) -> None: ...
 
     @abstractmethod
     async def _run(self, work: list[tuple[Link, Callable[[Session], Operation[Any]]]], seconds: float | None) -> Any:
-        """Run these side by side, and return a list of each one's result or McpError."""
+        """Run these side by side, and return a list of each one's result or exception."""
 
     @abstractmethod
     def _spawn(self, link: Link, operation: Callable[..., Operation[Any]], *args: Any) -> None: ...
@@ -151,7 +151,7 @@ class PureGateway(ABC):
             options |= {"validator": None, "on_log": partial(_log_aside, link), **upstream.options}
             if isinstance(upstream.target, App):
                 options["principal"] = ctx.principal
-            self._open(link, options | dict(upstream.per_user(ctx.principal) if upstream.per_user else {}))
+            self._open(link, options)
         links.append(link)
         return link
 
@@ -188,15 +188,13 @@ class PureGateway(ABC):
         for upstream, error in zip(upstreams, outcomes, strict=True):
             if isinstance(error, PeerError) and not spare:
                 raise RpcError(error.code, error.message, error.data)
-            if isinstance(error, McpError):
+            if isinstance(error, Exception):
                 # The cause may hold an address, or the end of a child's stderr.
                 name = f"upstream {upstream.prefix!r}" if upstream.prefix else "upstream"
-                log.warning("The %s failed: %s", name, error)
+                log.warning("The %s failed: %s", name, error if isinstance(error, McpError) else repr(error))
                 if not spare:
-                    raise RpcError(
-                        INTERNAL_ERROR, f"The {name} failed ({error.code}); the gateway's log has the cause."
-                    )
-        return [outcome for outcome in outcomes if not isinstance(outcome, McpError)]
+                    raise RpcError(INTERNAL_ERROR, f"The {name} failed; the gateway's log has the cause.")
+        return [outcome for outcome in outcomes if not isinstance(outcome, Exception)]
 
     def _owner(self, kind: str, key: str, value: Any) -> Upstream | None:
         """None for what is the app's own, or nobody's."""

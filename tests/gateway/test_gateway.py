@@ -259,6 +259,7 @@ async def test_a_dead_or_silent_upstream_leaves_the_rest():
     gateway = Gateway(app := App("gateway", limits=Limits(upstream_time=2)))
     gateway.mount("dead", [sys.executable, "-c", "exit('private detail')"], stderr=None)
     gateway.mount("silent", [sys.executable, "-c", "import sys; sys.stdin.read()"])
+    gateway.mount("unknown-user", files(), per_user={}.__getitem__)
     gateway.mount("files", files())
     async with connect(app) as client:
         assert {tool.name.partition("_")[0] for tool in await client.list_tools()} == {"files"}
