@@ -9,7 +9,7 @@ from ..engine.events import Notification, Response
 from ..engine.revisions import NOTICES
 from ..engine.scheduler import Inbox, Operation
 from ..engine.transport import Unsent
-from ..wire.errors import McpError, RpcError
+from ..wire.errors import UNAVAILABLE, McpError, RpcError
 from ..wire.types import Json
 from . import callbacks
 from .driver import Driver
@@ -52,7 +52,7 @@ class Listening:
                 except Exception as error:
                     if not self.started.closed and not (isinstance(error, Unsent) and delay == _FIRST_DELAY):
                         return self.started.close(error)
-                    if isinstance(error, RpcError) or not isinstance(error, McpError):
+                    if not isinstance(error, McpError) or (isinstance(error, RpcError) and error.code != UNAVAILABLE):
                         return self.changes.put(error)
                 lasted = driver.scheduler.clock() - began > driver.limits.reconnect_time
                 delay = _FIRST_DELAY if lasted else min(2 * delay, driver.limits.reconnect_time)

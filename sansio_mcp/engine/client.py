@@ -20,6 +20,8 @@ from .revisions import CUSTOM, LOG_LEVELS, METHODS, NOTICES, Revision, spoken
 from .timers import Timers
 
 LISTEN = "subscriptions/listen"
+# In `routed_messages`, marks the answer to an older server's question, whose owner is the call that waits for it.
+ANSWER = 1
 _ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
 
@@ -199,8 +201,10 @@ class ClientConnection(Connection[Call]):
             message = envelope.notification("notifications/cancelled", types.CancelledParams(call.id, reason))
             self._out.append((message, call, ENDED))
 
-    def abort(self, call: Call, error: McpError) -> list[Event]:
+    def abort(self, call: Call, error: McpError, cancel: bool = False) -> list[Event]:
         """End a call because its transport failed. An RpcError on the probe is read as the server's own reply."""
+        if cancel:
+            self._tell_server(call, None)
         if call in self._handshake and not isinstance(error, RpcError):
             self._give_up(error)
         elif call in self._calls or (call.internal and call.phase is OPEN):
@@ -479,7 +483,7 @@ class ClientConnection(Connection[Call]):
         if not self._settle(event):
             return
         if event.id is not None:
-            self._out.append((envelope.result(event.id, json.encode(given.popitem()[1])), None, ONGOING))
+            self._out.append((envelope.result(event.id, json.encode(given.popitem()[1])), event.call, ANSWER))
         elif event.call is not None and self.server is not None:
             event.call.round_members = _round_members(event.state, given if event.questions else None)
             self._move(event.call, "answer")
@@ -492,7 +496,7 @@ class ClientConnection(Connection[Call]):
             return
         if event.id is not None:
             sent = error if isinstance(error, RpcError) else RpcError(errors.INTERNAL_ERROR, error.message)
-            self._reply_with_error(event.id, sent)
+            self._out.append((envelope.error(event.id, sent.to_wire()), event.call, ANSWER))
         elif event.call is not None:
             self._end(event.call, error)
 
@@ -538,7 +542,10 @@ class ClientConnection(Connection[Call]):
 
         def subscribed(uri: str | None, _: Call | None = None, outcome: Response | McpError | None = None) -> None:
             pending.discard(uri)
-            if isinstance(outcome, McpError):
+            if isinstance(outcome, McpError) and call in self._listens:
+                # Only a refusal narrows the listen. After a failure its caller would wait for notices in vain.
+                if not isinstance(outcome, RpcError) or outcome.code == errors.UNAVAILABLE:
+                    return self._end(call, outcome)
                 topics[:] = [topic for topic in topics if topic[1] != uri]
             if not pending and call in self._listens:
                 self._timers.stop(call)

@@ -171,6 +171,39 @@ def test_an_older_stream_is_resumed_and_its_call_never_resent(connect, resumable
         assert len(posted) == 1
 
 
+@pytest.mark.parametrize("lose", [Handler.hang_up, lambda it: it.reply(503)], ids=["hang-up", "503"])
+def test_a_lost_answer_ends_its_call_at_once_and_cancels_it(connect, lose):
+    def ask(it):
+        it.stream({"jsonrpc": "2.0", "id": "q", "method": "roots/list"})
+        it.rfile.read(1)
+
+    with Http({"odd": ask, "POST": lose}) as server, connect(server.url, versions=OLDER, on_roots=list) as client:
+        with pytest.raises(ConnectionClosed, match="did not take the answer"):
+            client.request("odd", headers={"x-tenant": "a"})
+        wait_until(lambda: "notifications/cancelled" in server.methods())
+        assert server.headers_of("POST")[0]["x-tenant"] == "a"
+
+
+def test_a_subscription_outlives_an_outage_while_it_is_being_renewed(connect):
+    def listen(it):
+        if server.methods().count(it.what) == 2:
+            return it.reply(503, error(it.message, 503))
+        params = {**it.message["params"], "_meta": {"io.modelcontextprotocol/subscriptionId": it.message["id"]}}
+        it.stream({"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged", "params": params})
+
+    with Http({"subscriptions/listen": listen}) as server, connect(server.url) as client:
+        client.listen(tools=True)
+        wait_until(lambda: server.methods().count("subscriptions/listen") > 2)
+
+
+@pytest.mark.parametrize("fail", [Handler.hang_up, lambda it: it.reply(503, error(it.message, 503))])
+def test_a_subscribe_that_fails_is_not_taken_for_a_refusal(connect, fail):
+    with Http({"resources/subscribe": fail}) as server, connect(server.url, versions=OLDER) as client:
+        with pytest.raises(McpError):
+            client.listen(uris=["x://a"])
+        assert server.methods().count("resources/subscribe") == 1
+
+
 def test_a_redirect_is_followed_only_within_the_origin(connect):
     def moved(it):
         it.usual() if it.path == "/mcp/" else it.reply(307, headers={"location": "/mcp/"})

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import attrs
 
-from ...engine.client import LISTEN, ClientConnection
+from ...engine.client import ANSWER, LISTEN, ClientConnection
 from ...engine.events import Call
 from ...engine.lifecycle import ASKING, OPEN
 from ...engine.revisions import CUSTOM, METHODS
@@ -72,6 +72,9 @@ class HttpTransport(Transport):
         for message, call, end in messages:
             if call is not None and end is None:
                 self._exchanges[call] = self.scheduler.spawn(self._request(message, call, call.id))
+                continue
+            if end == ANSWER:
+                self._start_telling(self._tell(message, call))
                 continue
             if call in self._exchanges:
                 self.scheduler.cancel(self._exchanges.pop(call))
@@ -167,7 +170,12 @@ class HttpTransport(Transport):
                     self._session = {_SESSION: reply.headers[_SESSION]}
                 yield from self._read_answer(reply, call, awaited)
         except Exception as error:
-            if call is None:
+            if about is not None and about.phase in (OPEN, ASKING):
+                # The server would wait for the answer, and the call for the server.
+                cause = f"The server did not take the answer to its question, so {about.method} was cancelled"
+                lost = ConnectionClosed(f"{cause}; it may have run. {error}")
+                self.deliver(self.connection.abort(about, lost, cancel=True))
+            elif call is None:
                 log.warning("The server did not take a notification or an answer: %s", error)
             elif awaited():
                 self._fail(call, error)
