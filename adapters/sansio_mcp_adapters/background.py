@@ -1,5 +1,6 @@
 """Runs an app's background work, whatever runtime serves its requests. No thread starts until there is some."""
 
+import atexit
 import heapq
 import itertools
 import os
@@ -17,11 +18,12 @@ from sansio_mcp.app.handler import log_failure
 from sansio_mcp.app.jobs import Job
 from sansio_mcp.app.shared import pause
 from sansio_mcp.engine.effects import ASYNC, INLINE
+from sansio_mcp.engine.store import StoreUnavailable
 
 from .pool import Pool
 from .stores import open_store
 
-__all__ = ["start", "stop"]
+__all__ = ["start"]
 
 _IDLE_TIME = 5.0
 
@@ -41,13 +43,8 @@ def start(app: App) -> None:
     background = attach(app)
     with background.lock:
         if not app.shared.serving:
-            background.on_loop = _running_loop()
+            background.started, background.on_loop = True, _running_loop()
             app.shared.start()
-
-
-def stop(app: App) -> None:
-    """Take up no more tasks. Those that are running go on for as long as the process does."""
-    app.shared.serving = False
 
 
 class Background:
@@ -67,13 +64,20 @@ class Background:
         self._order = itertools.count()
         # More than the tasks can take, so that there is always room to renew their leases.
         self._pool = Pool(limits.running_tasks + limits.threads)
-        self._running = False
+        self._running = self.started = False
 
     def forked(self) -> None:
         self._reset()
         self._app.shared.serving = False
         if self._app.replicas is not None:
             self._app.replicas.forget()
+
+    def flush(self) -> None:
+        try:
+            if self._app.replicas is not None:
+                self._app.replicas.flush()
+        except StoreUnavailable as error:
+            log_failure("sending the last change notices", error)
 
     def submit(self, job: Job) -> None:
         self._call(partial(self._start, job))
@@ -190,6 +194,12 @@ _all: weakref.WeakSet[Background] = weakref.WeakSet()
 def _forked() -> None:
     for background in _all:
         background.forked()
+
+
+@atexit.register
+def _flush() -> None:
+    for background in _all:
+        background.flush()
 
 
 if hasattr(os, "register_at_fork"):

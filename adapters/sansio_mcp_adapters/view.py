@@ -1,13 +1,14 @@
 """An App as one function, for a framework's own view or a serverless handler. It finishes on the calling thread."""
 
 from collections.abc import Awaitable, Iterable, Mapping
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, Protocol, TypeVar, Unpack
 from urllib.parse import urlsplit
 
 from sansio_mcp import App
 from sansio_mcp.app.jobs import Job, complete, complete_async
 from sansio_mcp.engine.effects import ASYNC, THREAD
+from sansio_mcp.engine.lifecycle import OPEN
 from sansio_mcp.http.server import Endpoint, Exchange
 from sansio_mcp.http.server.head import joined
 from sansio_mcp.http.values import HttpResponse
@@ -15,6 +16,8 @@ from sansio_mcp.http.values import HttpResponse
 from .hosting import Guards, host
 
 __all__ = ["HttpResponse", "async_view", "view"]
+
+_POLL_TIME = 0.02
 
 R = TypeVar("R", covariant=True)
 
@@ -55,7 +58,11 @@ def async_view(app: App, **guards: Unpack[Guards]) -> View[Awaitable[HttpRespons
         exchange = _open(endpoint, method, url, headers)
         jobs = exchange.receive(body, monotonic(), principal, request)
         try:
-            while jobs:
+            while jobs or _is_waiting(exchange):
+                if not jobs:
+                    import asyncio
+
+                    await asyncio.sleep(_POLL_TIME)
                 for job in jobs:
                     await complete_async(await _past_authorization(job))
                 jobs = exchange.advance(monotonic())
@@ -67,10 +74,17 @@ def async_view(app: App, **guards: Unpack[Guards]) -> View[Awaitable[HttpRespons
 
 
 def run_through(exchange: Exchange, jobs: Iterable[Job], binding: str) -> None:
-    while jobs:
+    while jobs or _is_waiting(exchange):
+        if not jobs:
+            sleep(_POLL_TIME)
         for job in jobs:
             complete(job, binding)
         jobs = exchange.advance(monotonic())
+
+
+def _is_waiting(exchange: Exchange) -> bool:
+    """Whether middleware has left the request open, to finish it from another thread."""
+    return not exchange.settled and any(request.phase is OPEN for request in exchange.connection.open_requests)
 
 
 async def _past_authorization(job: Job | None) -> Job | None:

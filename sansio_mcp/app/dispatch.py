@@ -10,7 +10,7 @@ from ..engine.events import Cancelled, Event, Notification, Request
 from ..engine.server import ServerConnection
 from ..engine.store import StoreUnavailable
 from ..wire import json
-from ..wire.errors import UNAVAILABLE, Misuse, RpcError
+from ..wire.errors import Misuse, RpcError, unavailable
 from .context import LATER, Context, Middleware, Suspended, Unwind
 from .handler import Environment, Handler, Outcome, failure, interrupts, log_failure
 from .jobs import Job, advance, reply
@@ -83,7 +83,7 @@ class Dispatcher:
             raise
         except StoreUnavailable as error:
             log_failure(request.method, error)
-            outcome = RpcError(UNAVAILABLE, "This needs the server's store, which is unavailable; try again shortly.")
+            outcome = unavailable()
         except BaseException as error:
             outcome = failure(request.method, error, connection, request, ctx)
         if outcome is not None:

@@ -80,6 +80,13 @@ class Replay:
         self._app.shared.spawn(self._run(done), self.ctx.event)
 
     def _run(self, done: Callable[[Outcome | None], Steps[None]]) -> Steps[None]:
+        self._app.shared.replays += 1
+        try:
+            yield from done((yield from self._outcome()))
+        finally:
+            self._app.shared.replays -= 1
+
+    def _outcome(self) -> Steps[Outcome | None]:
         ctx, request, limits = self.ctx, self.ctx.event, self._connection.limits
         try:
             outcome: Outcome | None = yield from self._app.perform(ctx)
@@ -94,7 +101,7 @@ class Replay:
                 outcome = error
             if request.round.number > limits.rounds:
                 outcome = RpcError(INTERNAL_ERROR, limits.exceeded("rounds", "The number of rounds of questions"))
-        yield from done(outcome)
+        return outcome
 
     def notifications(self) -> list[Json]:
         """The progress and the log lines since the last call."""

@@ -44,6 +44,7 @@ class Replicas:
         self._unsubscribe: dict[str, Callable[[], None]] = {}
         self._listeners: WeakSet[ServerConnection] = WeakSet()
         self._unsent: deque[bytes] = deque(maxlen=self._settings.limits.unsent_notices)
+        self._in_flight: list[bytes] = []
         self._sending = self._woken = self._following = False
 
     def spend(self, request: Request) -> Steps[None]:
@@ -72,6 +73,10 @@ class Replicas:
     def follow(self, connection: ServerConnection) -> None:
         """For a connection that is sent notices without asking, and so is served even while the store is down."""
         self._listeners.add(connection)
+        self.hear()
+
+    def hear(self) -> None:
+        """Subscribe, as soon as the store lets us."""
         if not self._unsubscribe and self._shared.runner is not None and not self._following:
             self._following = True
             self._shared.spawn(self._shared.persist(self._subscribe))
@@ -93,9 +98,9 @@ class Replicas:
     def _catch_up(self) -> None:
         """Notices may have been lost, so every listener is told that all it follows has changed."""
         for connection in self._listeners.copy():
-            connection.post(self._renotify, connection)
+            connection.post(self.renotify, connection)
 
-    def _renotify(self, connection: ServerConnection) -> None:
+    def renotify(self, connection: ServerConnection) -> None:
         settings = self._settings
         uris: list[Any] = list(connection.session.subscribed) if connection.session else []
         for request in connection.open_requests:
@@ -133,10 +138,16 @@ class Replicas:
         self._sending = True
         try:
             while self._unsent:
-                notices = [self._unsent.popleft() for _ in range(min(len(self._unsent), _BATCH))]
-                yield from self._shared.persist(partial(self._send, notices))
+                self._in_flight = [self._unsent.popleft() for _ in range(min(len(self._unsent), _BATCH))]
+                yield from self._shared.persist(partial(self._send, self._in_flight))
         finally:
-            self._sending = False
+            self._sending, self._in_flight = False, []
+
+    def flush(self) -> None:
+        """Send on this thread whatever still waits, as a process must before it exits. A notice may then go twice."""
+        unsent = self._unsent.copy()
+        if notices := [*self._in_flight, *unsent]:
+            complete(advance(self._send(notices)), "App.notify")
 
 
 def _filter(request: Request) -> Any:

@@ -38,6 +38,8 @@ class Shared:
         self.store: Store | str | None = None
         self.runner: Runner | None = None
         self.serving = False
+        # The saved requests that are being run, which a server that is stopping waits for.
+        self.replays = 0
         self._name = name
         self._prefix = ""
         self._starters: list[Callable[[], Steps[None]]] = []
@@ -45,7 +47,7 @@ class Shared:
     def _call(self, method: str, name: str | Claim, *args: Any) -> Generator[Run, T, T]:
         store = self.store
         if store is None or isinstance(store, str):
-            raise Misuse(f"This app's store has not been opened; {_ADAPTER}.")
+            raise Misuse(f"This app's store has not been opened; give App store=open_store(url), or {_ADAPTER}.")
         # A digest, since a name may hold the "/" that makes folders.
         self._prefix = self._prefix or f"{digest(self._name).hex()[:16]}:"
         target = self._prefix + name if isinstance(name, str) else name
@@ -115,3 +117,7 @@ class Shared:
         self.serving = True
         for steps in work:
             self.spawn(steps)
+
+    def stop(self) -> None:
+        """Take up nothing new. What is running goes on for as long as the process does."""
+        self.serving = False

@@ -5,7 +5,9 @@ from ..http.client.values import HttpError
 from .callbacks import InputNeeded
 from .fronts import AsyncClient, AsyncSubscription, Client, Subscription
 from .session import Session
+from .tasks import Task, TaskCancelled
 
 __all__ = [
     "AsyncClient", "AsyncSubscription", "Client", "HttpError", "InputNeeded", "Operation", "Session", "Subscription",
+    "Task", "TaskCancelled",
 ]  # fmt: skip

@@ -96,7 +96,7 @@ class Driver:
                 capabilities=callbacks.capabilities_of(options),
                 versions=[it.version for it in self._revisions.values() if not (it.stateless and self._older_only)],
                 log_level=self.log_level,
-                result_types=options.get("result_types", ()),
+                result_types=["task", *options.get("result_types", ())],
                 limits=self.limits,
             )
             self.transport = self._open_transport(self, connection)

@@ -127,8 +127,10 @@ class AsyncSubscription:
 
 class Client(_Front, ABC):
     call_tool = _blocking(Session.call_tool)
+    cancel_task = _blocking(Session.cancel_task)
     complete = _blocking(Session.complete)
     get_prompt = _blocking(Session.get_prompt)
+    get_task = _blocking(Session.get_task)
     list_prompts = _blocking(Session.list_prompts)
     list_resource_templates = _blocking(Session.list_resource_templates)
     list_resources = _blocking(Session.list_resources)
@@ -140,6 +142,8 @@ class Client(_Front, ABC):
     request = _blocking(Session.request)
     send = _blocking(Session.send)
     set_log_level = _blocking(Session.set_log_level)
+    start_task = _blocking(Session.start_task)
+    wait_task = _blocking(Session.wait_task)
 
     def run(self, operation: Callable[Concatenate[Session, P], Operation[T]], /, *args: P.args, **kw: P.kwargs) -> T:
         """Run a generator function of your own, which is given the Session first. It must not block."""
@@ -182,8 +186,10 @@ class Client(_Front, ABC):
 
 class AsyncClient(_Front, ABC):
     call_tool = _awaited(Session.call_tool)
+    cancel_task = _awaited(Session.cancel_task)
     complete = _awaited(Session.complete)
     get_prompt = _awaited(Session.get_prompt)
+    get_task = _awaited(Session.get_task)
     list_prompts = _awaited(Session.list_prompts)
     list_resource_templates = _awaited(Session.list_resource_templates)
     list_resources = _awaited(Session.list_resources)
@@ -195,6 +201,8 @@ class AsyncClient(_Front, ABC):
     request = _awaited(Session.request)
     send = _awaited(Session.send)
     set_log_level = _awaited(Session.set_log_level)
+    start_task = _awaited(Session.start_task)
+    wait_task = _awaited(Session.wait_task)
 
     async def run(
         self, operation: Callable[Concatenate[Session, P], Operation[T]], /, *args: P.args, **kw: P.kwargs

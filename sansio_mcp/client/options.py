@@ -21,6 +21,7 @@ class ClientOptions(TypedDict, total=False):
     limits: Limits
     timeout: float | None
     strict: bool
+    tasks: bool
     reconnect: bool
     validator: Validator | None
     log_level: types.LogLevel | None

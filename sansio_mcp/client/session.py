@@ -7,7 +7,7 @@ import attrs
 import msgspec
 from msgspec import UNSET
 
-from ..engine.events import Notification, Response
+from ..engine.events import Call, Notification, Response
 from ..engine.handshake import Server
 from ..engine.projection import plain
 from ..engine.revisions import CUSTOM, LOG_LEVELS, METHODS
@@ -21,6 +21,7 @@ from ..wire.errors import (
     ConnectionClosed,
     InvalidMessage,
     LimitExceeded,
+    McpError,
     MissingCapability,
     Misuse,
     RequestTimeout,
@@ -28,6 +29,7 @@ from ..wire.errors import (
 )
 from ..wire.types import Json
 from ..wire.validation import jsonschema_validator
+from . import tasks
 from .driver import Driver
 from .listening import Listening
 from .options import CallOptions
@@ -42,10 +44,12 @@ class _Known:
 
     mirrors: mirror.Mirrors
     schema: Json | None
+    task_support: Any = None
     check: Callable[[Any], str | None] | None = attrs.field(default=None, eq=False)
 
 
 _UNLISTED = _Known({}, None)
+_TOOL_CALL = Call("tools/call", {}, 0, b"")  # what a task's result is the reply to
 
 
 class Session:
@@ -53,6 +57,8 @@ class Session:
         self._driver, self.front = driver, front
         self._validator = driver.options.get("validator", jsonschema_validator)
         self._looking_up: Inbox | None = None
+        self._has_tasks = False
+        self.limits = driver.limits
 
     # The parts that other operations are made of
 
@@ -64,6 +70,7 @@ class Session:
         if transport is None or transport.connection.server is None:
             raise ConnectionClosed("The server hung up as soon as it had negotiated.")
         yield from transport.ready()
+        self._has_tasks = tasks.offered(transport.connection.server)
         return transport.connection.server
 
     def send(self, method: str, params: Arguments = None, **options: Unpack[CallOptions]) -> Operation[Response]:
@@ -118,8 +125,9 @@ class Session:
         """Every page of them, less any that are malformed."""
         tools, known = [], {}
         for tool in (yield from self._list("tools/list", "tools", types.Tool, options)):
+            support = (tool.execution or {}).get("taskSupport")
             try:
-                known[tool.name] = _Known(mirror.mirrors_of(tool.input_schema), plain(tool.output_schema))
+                known[tool.name] = _Known(mirror.mirrors_of(tool.input_schema), plain(tool.output_schema), support)
                 tools.append(tool)
             except ValueError as error:
                 log.warning("The tool %r is left out: %s.", tool.name, error)
@@ -223,8 +231,13 @@ class Session:
     def call_tool(
         self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]
     ) -> Operation[types.CallToolResult]:
-        """A tool's own failure is a result with `is_error`; a result that breaks the tool's schema raises."""
+        """A tool's own failure is a result with `is_error`; a result that breaks the tool's schema raises.
+
+        If the server runs it as a task, this waits for the task, and cancels it if the call is given up.
+        """
         driver = self._driver
+        if self._has_tasks and driver.options.get("tasks", True):
+            return (yield from self._call_and_wait(name, arguments, options))
         known = driver.tools.get(name) or (yield from self._look_up(name, options))
         # Most calls need none of what send_tool and check_tool add, and skip them for speed.
         if known.check is None or driver.transport is None or driver.transport.mirrors:
@@ -238,9 +251,12 @@ class Session:
 
     def send_tool(self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]) -> Operation[Response]:
         """The first half of `call_tool`: the reply as it came."""
+        return self._send_tool(name, arguments, options, {})
+
+    def _send_tool(self, name: str, arguments: Arguments, options: CallOptions, more: Json) -> Operation[Response]:
         known = self._driver.tools.get(name) or (yield from self._look_up(name, options))
         self._compile(name, known)  # a schema that cannot be used is better found before the tool has acted
-        params = _named(name, arguments)
+        params = _named(name, arguments) | more
         try:
             return (yield from self._driver.request("tools/call", params, self._mirrored(known, arguments, options)))
         except RpcError as error:
@@ -264,6 +280,67 @@ class Session:
             if current is _UNLISTED or self._problem(name, current, result):
                 raise InvalidMessage(f"The result of the tool {name!r} breaks its output schema: {problem}")
         return _tidy(result)
+
+    # Tasks
+
+    def start_task(
+        self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]
+    ) -> Operation[tasks.Task]:
+        """Call a tool, and return as soon as it is a task."""
+        return self._start_task(name, arguments, options, ("optional", "required"))
+
+    def wait_task(self, task: tasks.Task | str, **options: Unpack[CallOptions]) -> Operation[types.CallToolResult]:
+        """The result of a task, or of the one with this id, whoever started it. Giving up leaves it running."""
+        if isinstance(task, tasks.Task) and task.result is not None:
+            return task.result
+        result = _decode(
+            Response(_TOOL_CALL, json.encode({"result": (yield from self._follow(task, options).result())}))
+        )
+        if isinstance(task, str) or task.tool is None:
+            return _tidy(result)
+        return (yield from self.check_tool(task.tool, result, **options))
+
+    def get_task(self, task: tasks.Task | str, **options: Unpack[CallOptions]) -> Operation[tasks.Task]:
+        """Its `status` and `message` now."""
+        if isinstance(task, tasks.Task) and task.id is None:
+            return task
+        state = tasks.state_of((yield from self._follow(task, options).request("tasks/get")))
+        return tasks.Task(state.task_id, state.status, state.status_message, getattr(task, "tool", None))
+
+    def cancel_task(self, task: tasks.Task | str, **options: Unpack[CallOptions]) -> Operation[None]:
+        if isinstance(task, str) or task.id is not None:
+            yield from self._follow(task, options).request("tasks/cancel")
+
+    def _follow(self, task: tasks.Task | str, options: CallOptions) -> tasks.Following:
+        return tasks.Following(self, self._driver, task if isinstance(task, str) else str(task.id), options)
+
+    def _start_task(
+        self, name: str, arguments: Arguments, options: CallOptions, supports: tuple[str, ...]
+    ) -> Operation[tasks.Task]:
+        """In the older form it is the client that chooses, and we do so for tools whose support is among `supports`."""
+        if resumed := tasks.id_in(options.get("state")):
+            return tasks.Task(resumed, "input_required", tool=name)
+        stateless = (yield from self.negotiate()).revision.stateless
+        known = self._driver.tools.get(name) or (yield from self._look_up(name, options))
+        more: Json = {"task": {}} if self._has_tasks and not stateless and known.task_support in supports else {}
+        sent = tasks.declaring(self._driver, options) if self._has_tasks and stateless else options
+        response = yield from self._send_tool(name, arguments, sent, more)
+        if response.kind == "task" or (more and "task" in response.result):
+            state = tasks.state_of(response.result["task"] if more else response.result)
+            return tasks.Task(state.task_id, state.status, state.status_message, name)
+        result = yield from self.check_tool(name, _decode(response), **options)
+        return tasks.Task(None, "completed", None, name, result)
+
+    def _call_and_wait(self, name: str, arguments: Arguments, options: CallOptions) -> Operation[types.CallToolResult]:
+        task = yield from self._start_task(name, arguments, options, ("required",))
+        try:
+            return (yield from self.wait_task(task, **options))
+        except BaseException as error:
+            # Nobody else has its id. The other errors mean that it has ended, is out of reach, or will be resumed.
+            given_up = isinstance(error, RequestTimeout) or not isinstance(error, McpError)
+            if given_up and self._driver.ended is None:
+                self._driver.scheduler.spawn(self._follow(task, options).abandon())
+            raise
 
     def _look_up(self, name: str, options: CallOptions, fresh: bool = False) -> Operation[_Known]:
         driver = self._driver

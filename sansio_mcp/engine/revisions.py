@@ -74,7 +74,7 @@ METHODS = {
     "tasks/get": Method(target="taskId"),
     "tasks/update": Method(target="taskId"),
     "tasks/cancel": Method(target="taskId"),
-    "tasks/result": Method(stateless=False, may_ask=True, target="taskId"),
+    "tasks/result": Method(stateless=False, may_ask=True),
 }
 
 

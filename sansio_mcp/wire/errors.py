@@ -58,6 +58,11 @@ class PeerError(RpcError):
         return cls(INTERNAL_ERROR, "The peer sent an error with no integer code.", error)
 
 
+def unavailable() -> RpcError:
+    """What a peer is told of a store that is down. Its address and the cause are for the log."""
+    return RpcError(UNAVAILABLE, "This needs the server's store, which is unavailable; try again shortly.")
+
+
 class LocalError(McpError):
     """Something that happened on this side. Its code is a string, so it is never mistaken for the peer's."""
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+from sansio_mcp.extensions.skills import list_skills, read_skill
 from sansio_mcp_adapters.threads import connect
 
 FOR_TYPE = {"string": "text", "number": 2, "integer": 2, "boolean": True}
@@ -19,6 +20,13 @@ def fill_in(form):
     return {name: FOR_TYPE[field["type"]] for name, field in fields.items() if "default" not in field}
 
 
+def use_skills(client, load):
+    """Reads every file, in the order listed, so only a failed verification stops it."""
+    for skill in client.run(list_skills):
+        for file in skill.resources if load else ():
+            client.run(read_skill, skill, file.uri)
+
+
 def main(url, scenario, context):
     auth = None
     if scenario.startswith("auth/"):
@@ -27,6 +35,8 @@ def main(url, scenario, context):
         auth = credentials(scenario, context, url)
     callbacks = {"on_elicit": fill_in, "on_sample": lambda request: "text", "on_roots": list}
     with connect(url, name="sansio-mcp-conformance", version="1.0", auth=auth, **callbacks) as client:
+        if scenario.startswith("sep-2640-"):
+            return use_skills(client, load=scenario != "sep-2640-client-no-prefetch")
         tools = {tool.name: tool for tool in client.list_tools()}
         if scenario == "json-schema-ref-no-deref":
             return

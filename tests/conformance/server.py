@@ -9,6 +9,11 @@ from sansio_mcp import App, Context, ToolError, types
 from sansio_mcp_adapters import run
 from sansio_mcp_adapters.asgi import asgi
 
+if __package__:
+    from .extensions_server import add_fixtures
+else:
+    from extensions_server import add_fixtures
+
 app = App("conformance", version="1.0")
 
 IMAGE = types.ImageContent(b"\x89PNG\r\n\x1a\n", "image/png")
@@ -289,6 +294,7 @@ def test_input_required_result_prompt(ctx: Context) -> str:
     return str(ctx.elicit("What context should the prompt use?", form(context="string"), key="user_context"))
 
 
+add_fixtures(app)
 application = asgi(app)
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class Task(msgspec.Struct):
 
     def fail(self, error: RpcError) -> None:
         self.end(FAILED, error.message)
-        self.error = error.to_wire()
+        self.error = msgspec.to_builtins(error.to_wire())
 
     def summary(self, now: float, older: bool = False) -> Json:
         """`older` is the 2025-11-25 form, in which a tool's own error also fails the task."""

@@ -125,7 +125,7 @@ class Tasks:
         subscribe = partial(self._shared.subscribe, CHANNEL, lambda data: self._shared.spawn(self._heard(data)))
         unsubscribe = yield from self._shared.persist(subscribe)
         polls = 0
-        while self._shared.serving and worker is self._worker:
+        while (self._shared.serving or worker.runs) and worker is self._worker:
             # Nothing announces that a lease has run out, or that a task has expired.
             self._shared.spawn(worker.pull())
             if polls % 10 == 0:

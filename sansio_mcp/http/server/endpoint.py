@@ -13,7 +13,7 @@ from ..values import HttpRequest, HttpResponse
 from .exchange import Exchange
 from .head import Demands, Head, Headers, acceptable
 from .replies import Fields, refusal
-from .sessions import Sessions
+from .sessions import Relay, Sessions
 from .sites import Sites
 
 _EXPOSED = b"mcp-session-id, mcp-protocol-version, www-authenticate, retry-after"
@@ -46,6 +46,9 @@ class Endpoint:
         self.streams, self.auth, self.start, self.run = streams, auth, start, run
         self.tools = {} if tools is None else tools
         self.sessions = Sessions(settings, lock or nullcontext())
+        self.relay: Relay | None = None
+        # Called before each request, for a host that has no other moment to start things.
+        self.before_request: Callable[[], object] | None = None
         self.stateless_versions = {version.encode() for version in settings.stateless}
         self._path = path and path.rstrip("/")
         self._objection = Sites(allowed_hosts, allowed_origins).objection
@@ -61,6 +64,8 @@ class Endpoint:
         usual = method, path, get(b"host"), origin, get(b"content-type"), get(b"accept")
         passed = self._passed.get(usual)
         takes_json, takes_events = passed or acceptable(get(b"accept", b""))
+        if self.before_request is not None:
+            self.before_request()
         head = Head(method, scheme, path, query, headers, self.tools, self.auth, takes_json, takes_events)
         exchange = Exchange(self, head)
         response = None if passed else self.screen(head)

@@ -1,6 +1,7 @@
 """One HTTP request and its response, around a connection of its own."""
 
 from collections.abc import Callable
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from ...engine import negotiation
@@ -9,6 +10,7 @@ from ...engine.effects import Steps
 from ...engine.events import Event, Request
 from ...engine.lifecycle import ASKING
 from ...engine.server import ServerConnection
+from ...engine.store import StoreUnavailable
 from ...wire import envelope, errors, json, sse
 from ...wire.envelope import NO_META, NO_PARAMS, Envelope, Id, Malformed
 from ...wire.errors import RpcError
@@ -16,6 +18,7 @@ from ..credentials import Identity
 from ..values import HttpResponse
 from .head import Head
 from .replies import EVENTS, JSON, Fields, fields_of, refusal, status_of
+from .sessions import Record, Relay
 from .streams import STANDING, Stream
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ _CANNOT_ASK = (
     "This call has a question, and a client before 2026-07-28 can be asked only on an open event stream. Use a newer "
     "client, or serve with asgi(app), wsgi(app, streams=True) or --listen, to a client that accepts text/event-stream."
 )
+_KEPT = "Limits.resume_time and Limits.resume_bytes bound what is."
 _ELSEWHERE = "If it was another process's, route each session to one process, or share a store (store=, --store)."
 
 
@@ -37,8 +41,24 @@ class Exchange:
     """
 
     __slots__ = (
-        "_due", "_endpoint", "_inbox", "_live", "_request", "_serving", "_session_id", "_stream", "_unsent", "_wake",
-        "connection", "finished", "head", "headers", "request_id", "settled", "status",
+        "_due",
+        "_endpoint",
+        "_inbox",
+        "_live",
+        "_record",
+        "_request",
+        "_serving",
+        "_session_id",
+        "_stream",
+        "_unsent",
+        "_wake",
+        "connection",
+        "finished",
+        "head",
+        "headers",
+        "request_id",
+        "settled",
+        "status",
     )  # fmt: skip
 
     def __init__(self, endpoint: "Endpoint", head: Head) -> None:
@@ -50,6 +70,7 @@ class Exchange:
         self.finished = self.settled = self._serving = False
         self.request_id: Id | None = None
         self._request: Request | None = None
+        self._record: Record | None = None
         self._session_id: str | None = None
         self._stream: Stream | None = None
         self._wake: Callable[[], object] | None = None
@@ -73,7 +94,7 @@ class Exchange:
         self.connection.request = request
         if endpoint.auth is None:
             events = self._receive(body, user)
-            if len(events) != 1:
+            if len(events) != 1 or type(events[0]) is GeneratorType:
                 return self._work(events)
             job = endpoint.start(self.connection, events[0])
             return [] if job is None else [job]
@@ -162,12 +183,34 @@ class Exchange:
         for request in self.connection.open_requests:
             self.connection.cancel(request, reason)
 
+    def relayed(self, events: bytes, last: bool) -> None:
+        """Post this: the process that has the call took our answer, or sends the next part of its stream."""
+        if self.head.method == "POST" or (last and not events and not self.status):
+            return self._respond(202 if self.head.method == "POST" else 204, (), b"")
+        self._begin_events()
+        self._unsent += events or sse.KEEP_ALIVE
+        if last:
+            self._settle()
+
+    def unclaimed(self, asked: bool) -> None:
+        """Post this: no process has the call, or else the store is down and none could be asked."""
+        if self.status:
+            self._settle()
+        elif not asked:
+            self.reply(refusal(503, errors.unavailable()))
+        elif self.head.method == "POST":
+            self.reply(refusal(400, "No question on any replica awaits this answer."))
+        else:
+            self.reply(refusal(410, f"That stream is not kept on any replica; {_KEPT}"))
+
     # Receiving
 
-    def _work(self, events: list[Event]) -> list[Any]:
+    def _work(self, events: list[Any]) -> list[Any]:
         work = []
         for event in events:
-            if (job := self._endpoint.start(self.connection, event)) is not None:
+            steps = type(event) is GeneratorType  # what needs the store
+            job = self._endpoint.run(event) if steps else self._endpoint.start(self.connection, event)
+            if job is not None:
                 work.append(job)
         return work
 
@@ -185,7 +228,26 @@ class Exchange:
             user = refusal(500, RpcError(errors.INTERNAL_ERROR, "Internal error; the server's log has the cause."))
         self.post(self._receive, body, user)
 
-    def _receive(self, body: bytes, user: Any) -> list[Event]:
+    def _receive(self, body: bytes, user: Any) -> list[Any]:
+        relay, headers = self._endpoint.relay, self.head.headers
+        if relay is not None and b"mcp-session-id" in headers and not relay.resting:
+            version = headers.get(b"mcp-protocol-version", b"").strip()
+            if version not in self._endpoint.stateless_versions and not isinstance(user, HttpResponse):
+                return [self._read_record(relay, body, user)]
+        return self._dispatch(body, user)
+
+    def _read_record(self, relay: Relay, body: bytes, user: Any) -> Steps[None]:
+        self._record = yield from relay.read(self.head.text(b"mcp-session-id") or "")
+        self.post(self._dispatch, body, user)
+
+    def _through_store(self, steps: Steps[None], response: HttpResponse) -> Steps[None]:
+        try:
+            yield from steps
+        except StoreUnavailable:
+            response = refusal(503, errors.unavailable())
+        self.post(self.reply, response)
+
+    def _dispatch(self, body: bytes, user: Any) -> list[Event]:
         connection = self.connection
         outcome: list[Event] | HttpResponse
         if user is not None and isinstance(user, HttpResponse):
@@ -259,28 +321,38 @@ class Exchange:
         if version is not None and version not in connection.settings.revisions:
             return refusal(400, negotiation.unsupported_version(connection.settings, version), request_id)
         connection.session = self._endpoint.sessions.enter(id, connection.principal, self)
-        if connection.session is None:
+        if connection.session is not None and self._record is not None:
+            self._endpoint.sessions.sync(id, self._record)
+        if connection.session is None or (self._record is not None and self._record.ended):
             return refusal(404, _NO_SESSION, request_id)
         self._session_id = id
         return None
 
-    def _answer(self, message: Envelope, data: bytes) -> HttpResponse:
+    def _answer(self, message: Envelope, data: bytes) -> list[Event] | HttpResponse:
         if self._session_id and self._endpoint.sessions.answer(self._session_id, message, data):
             return HttpResponse(202)
         if message.result is None and message.error is None:
             return refusal(400, "A message has a method, a result or an error.", message.id)
+        if self._session_id and self._endpoint.relay and self._endpoint.streams:
+            self._endpoint.relay.ask(self, "answer", self._session_id, data)
+            return []
         return refusal(400, f"No question here awaits this answer. {_ELSEWHERE}")
 
-    def _notification(self, message: Envelope, data: bytes) -> list[Event]:
+    def _notification(self, message: Envelope, data: bytes) -> list[Any]:
         if message.method == "notifications/cancelled" and self._session_id:
             params = json.decode(data).get("params") or {}
             id, reason = params.get("requestId"), params.get("reason")
             if isinstance(id, int | str) and not isinstance(id, bool):
-                self._endpoint.sessions.cancel(self._session_id, id, reason if isinstance(reason, str) else None)
+                cancellation, relay = (
+                    (self._session_id, id, reason if isinstance(reason, str) else None),
+                    self._endpoint.relay,
+                )
+                if not self._endpoint.sessions.cancel(*cancellation) and relay is not None:
+                    return [self._through_store(relay.cancel(*cancellation), HttpResponse(202))]
         self._respond(202, (), b"")
         return self.connection.receive_parsed(message, data)
 
-    def _get_or_delete(self) -> list[Event] | HttpResponse:
+    def _get_or_delete(self) -> list[Any] | HttpResponse:
         if b"mcp-session-id" not in self.head.headers and self.head.method == "GET":
             return refusal(405, "GET needs an Mcp-Session-Id; POST a message instead.", allow="POST")
         if (refused := self._enter_session(None)) is not None:
@@ -288,17 +360,24 @@ class Exchange:
         sessions, id, event_id = self._endpoint.sessions, self._session_id, self.head.text(b"last-event-id")
         session = self.connection.session
         assert id is not None and session is not None
+        relay = self._endpoint.relay
+        if self.head.method == "DELETE" and relay is not None:
+            return [self._through_store(relay.end(id), HttpResponse(200))]
         if self.head.method == "DELETE":
             sessions.end(id)
             return HttpResponse(200)
         stream = sessions.streams.find(id, event_id)
         if stream is None and event_id and not event_id.startswith(STANDING):
-            limits = "Limits.resume_time and Limits.resume_bytes"
-            return refusal(410, f"That stream is not kept here; {limits} bound what is. {_ELSEWHERE}")
+            if relay is None:
+                return refusal(410, f"That stream is not kept here; {_KEPT} {_ELSEWHERE}")
+            relay.ask(self, "resume", id, event_id)
+            return []
         if stream is None:
             notices = ServerConnection(self.connection.settings, self.connection.principal)
             notices.join(session)
             stream = sessions.streams.open(id, None, notices)
+            if relay is not None:
+                relay.took_standing(id, notices, resumed=bool(event_id))
         if stream.drained:
             return HttpResponse(204)  # which tells a client of event streams to stop reconnecting
         self._read_from(stream)

@@ -9,10 +9,12 @@ import base64
 import hashlib
 from collections import OrderedDict
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
+from ...engine.effects import Steps
+from ...engine.server import ServerConnection
 from ...engine.session import Session
 from ...engine.settings import ServerSettings
 from ...wire import json
@@ -32,10 +34,32 @@ _LONGEST_ID = 4096
 _decode = msgspec.json.Decoder(tuple[str, Json, dict[str, str] | None, int, str]).decode
 
 
+class Record(msgspec.Struct):
+    """What replicas share of a session. Each change has a higher number."""
+
+    number: int = 0
+    ended: bool = False
+    log_level: str = "info"
+    subscribed: list[str] = []
+
+
+class Relay(Protocol):
+    """The way to the other replicas, where there is a store. `sansio_mcp.app.relay` is the one that there is."""
+
+    @property
+    def resting(self) -> bool: ...
+    def read(self, id: str) -> Steps[Record | None]: ...
+    def end(self, id: str) -> Steps[None]: ...
+    def cancel(self, id: str, request_id: Id, reason: str | None) -> Steps[None]: ...
+    def took_standing(self, id: str, notices: ServerConnection, resumed: bool) -> None: ...
+    def ask(self, exchange: "Exchange", kind: str, id: str, subject: bytes | str) -> None: ...
+
+
 class _Held(msgspec.Struct):
     session: Session
     expires: float
     exchanges: dict[Any, None] = {}
+    number: int = 0  # of the last Record
 
 
 class Sessions:
@@ -79,6 +103,20 @@ class Sessions:
                 self._unattended.add(exchange)
             return exchange in self._unattended
 
+    def holds(self, id: str, session: Session) -> bool:
+        held = self._held.get(id)
+        return held is not None and held.session is session
+
+    def sync(self, id: str, record: Record) -> None:
+        """Take in what other replicas have done to a session."""
+        with self._lock:
+            held = self._held.get(id)
+            if record.ended:
+                self.end(id)
+            elif held is not None and record.number > held.number:
+                held.number = record.number
+                held.session.log_level, held.session.subscribed = record.log_level, set(record.subscribed)
+
     def leave(self, id: str, exchange: "Exchange") -> None:
         with self._lock:
             self._unattended.discard(exchange)
@@ -93,11 +131,13 @@ class Sessions:
                 return True
         return False
 
-    def cancel(self, id: str, request_id: Id, reason: str | None) -> None:
+    def cancel(self, id: str, request_id: Id, reason: str | None) -> bool:
+        """False if no request here has that id."""
         # Some hosts give every request one id. Then there is no telling which is meant, and all are left alone.
         named = [exchange for exchange in self._exchanges(id) if exchange.request_id == request_id]
         if len(named) == 1:
             named[0].post(named[0].cancel, reason)
+        return bool(named)
 
     def end(self, id: str) -> None:
         with self._lock:

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
@@ -18,13 +18,17 @@ STANDING = "get"
 _RETRY_MS = 1000
 
 
+class Reader(Protocol):
+    def wake(self) -> None: ...
+
+
 class Stream(Struct, eq=False):
     session_id: str
     name: str
     # A request's stream is written by its exchange until it ends. The standing one has a connection instead.
     writer: "Exchange | None" = None
     notices: ServerConnection | None = None
-    reader: "Exchange | None" = None
+    reader: Reader | None = None
     events: list[bytes] = []
     forgotten: int = 0  # how many events came before those in `events`
     taken: int = 0  # how many a reader has been given
@@ -78,7 +82,7 @@ class Streams:
                 return stream
             return stream if stream is not None and stream.notices is not None else None
 
-    def attach(self, stream: Stream, reader: "Exchange") -> None:
+    def attach(self, stream: Stream, reader: Reader) -> None:
         """Each message goes out on one response only, so an earlier reader is told to leave."""
         with self._lock:
             earlier, stream.reader = stream.reader, reader
@@ -86,7 +90,7 @@ class Streams:
         if earlier is not None:
             earlier.wake()
 
-    def detach(self, stream: Stream, reader: "Exchange") -> None:
+    def detach(self, stream: Stream, reader: Reader) -> None:
         with self._lock:
             if stream.reader is reader:
                 stream.reader = None
@@ -112,12 +116,22 @@ class Streams:
         if reader is not None and reader is not writer:
             reader.wake()
 
-    def read(self, stream: Stream, reader: "Exchange") -> bytes:
+    def read(self, stream: Stream, reader: Reader) -> bytes:
         with self._lock:
             if stream.reader is not reader:
                 return b""
             start, stream.taken = stream.taken - stream.forgotten, stream.count
             return b"".join(stream.events[start:])
+
+    def take(self, stream: Stream, reader: Reader) -> tuple[bytes, bool]:
+        """As `read`, and whether that is the last this reader gets."""
+        with self._lock:
+            return self.read(stream, reader), stream.reader is not reader or stream.drained
+
+    def drop_standing(self, session_id: str) -> None:
+        with self._lock:
+            if stream := self._by_session.get(session_id, {}).get(STANDING):
+                self._drop(stream, None)
 
     def end_session(self, session_id: str) -> None:
         with self._lock:
