@@ -1,0 +1,111 @@
+"""Bugs to plant in the product, each with the invariant that must catch it."""
+
+import inspect
+import textwrap
+
+from sansio_mcp.app.replicas import Replicas
+from sansio_mcp.client import driver
+from sansio_mcp.engine import projection, rounds
+from sansio_mcp.engine.client import ClientConnection
+from sansio_mcp.engine.seal import Ledger
+from sansio_mcp.engine.server import ServerConnection
+from sansio_mcp.extensions.tasks import records
+from sansio_mcp.extensions.tasks import server as tasks
+from sansio_mcp.http.server import sessions
+from sansio_mcp.http.server.streams import Streams
+from tests.simulation.loop import APPROVAL, LIVENESS, ONCE, OWN, PRIVACY, REST, SCHEMA, SILENCE
+
+PLANTS = {}
+
+
+def plant(invariant):
+    return lambda function: PLANTS.setdefault(function.__name__, (invariant, function))
+
+
+def edit(patch, owner, name, old, new):
+    """Replace some text in one function's source."""
+    function = getattr(owner, name)
+    source = textwrap.dedent(inspect.getsource(function))
+    assert old in source, f"{name} no longer has {old!r}; plant this bug anew"
+    scope = {}
+    exec("from __future__ import annotations\n" + source.replace(old, new, 1), function.__globals__, scope)
+    patch.setattr(owner, name, scope[name])
+
+
+@plant(APPROVAL)
+def an_approval_can_be_spent_twice(patch):
+    patch.setattr(Ledger, "spend", lambda *_: True)
+
+
+@plant(APPROVAL)
+def replicas_do_not_share_what_is_spent(patch):
+    patch.setattr(Replicas, "spend", lambda *_: iter(()))
+
+
+@plant(APPROVAL)
+def state_is_not_bound_to_its_principal(patch):
+    bind = rounds._binding
+    patch.setattr(rounds, "_binding", lambda settings, request, principal: bind(settings, request, None))
+
+
+@plant(APPROVAL)
+def state_never_expires(patch):
+    edit(patch, rounds, "resume", "left <= 0", "False")
+
+
+@plant(PRIVACY)
+def a_session_is_not_bound_to_its_principal(patch):
+    digest = sessions._digest
+    patch.setattr(sessions, "_digest", lambda text, principal: digest(text, None))
+
+
+@plant(PRIVACY)
+def principals_share_their_tasks(patch):
+    for module in (records, tasks):
+        patch.setattr(module, "folder_of", lambda principal: "task/all/")
+
+
+@plant(SILENCE)
+def the_server_ignores_a_cancellation(patch):
+    patch.setattr(ServerConnection, "_receive_notification", lambda *_: None)
+
+
+@plant(ONCE)
+def the_client_resends_a_call_that_may_have_run(patch):
+    edit(patch, driver.Driver, "request", "except Unsent", "except ConnectionClosed")
+
+
+@plant(ONCE)
+def a_stream_resumes_from_its_start(patch):
+    edit(patch, Streams, "find", "stream.taken = position", "stream.taken = stream.forgotten")
+
+
+@plant(OWN)
+def replies_are_taken_in_the_order_of_their_calls(patch):
+    edit(patch, ClientConnection, "_receive", "self._sent.get(message.id)", "next(iter(self._sent.values()), None)")
+
+
+@plant(SCHEMA)
+def a_result_is_not_projected_to_its_revision(patch):
+    project = projection.project_result
+
+    def forgetful(request, members, info):
+        project(request, members, info)
+        members.pop("ttlMs", None)
+
+    patch.setattr(projection, "project_result", forgetful)
+
+
+@plant(REST)
+def a_session_keeps_its_finished_exchanges(patch):
+    patch.setattr(sessions.Sessions, "leave", lambda *_: None)
+
+
+@plant(REST)
+def the_client_keeps_progress_tokens(patch):
+    edit(patch, ClientConnection, "_finish", "self._tokens.pop(", "self._tokens.get(")
+
+
+@plant(LIVENESS)
+def a_post_does_not_wake_its_connection(patch):
+    edit(patch, ServerConnection, "post", "self.wake()", "pass")
