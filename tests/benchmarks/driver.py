@@ -148,7 +148,8 @@ function response(status, headers, body)
   if status == 200 and body:find('"text": ?"3"') then good = good + 1 else bad = bad + 1 end
 end
 function done(summary, latency)
-  print("RESULT", threads[1]:get("good"), threads[1]:get("bad"), summary.duration, latency:percentile(50), latency:percentile(99))
+  local good, bad = threads[1]:get("good"), threads[1]:get("bad")
+  print("RESULT", good, bad, summary.duration, latency:percentile(50), latency:percentile(99))
 end
 """
 
