@@ -8,7 +8,7 @@ from sansio_mcp import Misuse
 if TYPE_CHECKING:
     from sansio_mcp import App
 
-RUNTIMES = ("auto", "asyncio", "threads")
+RUNTIMES = ("auto", "asyncio", "anyio", "trio", "threads", "sockets")
 
 
 def run(app: "App", listen: str | int = "stdio", *, runtime: str = "auto", workers: int = 1, **options: Any) -> None:
@@ -23,9 +23,16 @@ def run(app: "App", listen: str | int = "stdio", *, runtime: str = "auto", worke
         return
     if workers < 1 or listen == "stdio":
         raise Misuse("workers= (--workers) is 1 or more, and more than 1 needs a port or URL as listen= (--listen).")
+    from tempfile import TemporaryDirectory
+    from urllib.parse import quote
+
     from .listening import Listener
     from .workers import supervise
 
-    listener = Listener(app, listen, **options)
-    listener.announce()
-    supervise(workers, lambda: main(app, listener), listener.socket.close)
+    # Workers leave by os._exit, so only this process removes the folder.
+    with TemporaryDirectory(prefix="sansio-mcp-") as folder:
+        if app.replicas is None:
+            app.use_store(f"sqlite://{quote(folder)}/store.db")
+        listener = Listener(app, listen, **options)
+        listener.announce()
+        supervise(workers, lambda: main(app, listener), listener.close)

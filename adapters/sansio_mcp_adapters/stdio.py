@@ -4,12 +4,6 @@ import functools
 import os
 import stat
 import sys
-import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import socket
 
 READ_SIZE = 256 * 1024
 _PIPE_SIZE = 256 * 1024
@@ -56,34 +50,6 @@ def write_all(descriptor: int, data: bytes) -> None:
         written += os.write(descriptor, memoryview(data)[written:])
 
 
-def are_pipes() -> bool:
+def can_be_polled() -> bool:
     """Whether an event loop can watch both streams itself."""
     return os.name == "posix" and all(stat.S_ISFIFO(os.fstat(descriptor).st_mode) for descriptor in claim())
-
-
-def bridge() -> tuple["socket.socket", Callable[[], None]]:
-    """A socket that two threads join to the standard streams, and a function that waits for its output to be written.
-
-    This is for what an event loop cannot watch: files, terminals, and every pipe on Windows.
-    """
-    import socket
-
-    reading, writing = claim()
-    ours, theirs = socket.socketpair()
-
-    def copy(read: Callable[[], bytes], write: Callable[[bytes], object], end: int) -> None:
-        try:
-            try:
-                while data := read():
-                    write(data)
-            finally:
-                theirs.shutdown(end)
-        except OSError:
-            pass
-
-    inward = (lambda: os.read(reading, READ_SIZE), theirs.sendall, socket.SHUT_WR)
-    outward = (lambda: theirs.recv(READ_SIZE), functools.partial(write_all, writing), socket.SHUT_RDWR)
-    threads = [threading.Thread(target=copy, args=args, daemon=True) for args in (inward, outward)]
-    for thread in threads:
-        thread.start()
-    return ours, threads[1].join

@@ -84,3 +84,16 @@ class LineChannel:
     @property
     def finished(self) -> bool:
         return self.connection.at_eof and self.connection.idle
+
+
+class SocketChannel(LineChannel):
+    """Lines on a socket that a web page could send to. What starts like HTTP, TLS or STUN is closed, unread."""
+
+    _started = False
+
+    def receive_data(self, data: bytes, now: float) -> list[Job]:
+        if not self._started and (first := data.lstrip()[:1]):
+            self._started = True
+            if first.isupper() or first < b" ":
+                return self.close()
+        return super().receive_data(data, now)

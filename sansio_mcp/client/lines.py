@@ -13,6 +13,7 @@ class LineTransport(Transport):
     def __init__(self, open: Callable[[], Operation[Stream]], listener: Listener, connection: ClientConnection) -> None:
         super().__init__(listener, connection)
         self.stream: Stream | None = None
+        self._lines = LineReader(connection.limits.message_size)
         self.scheduler.spawn(self._read(open))
 
     def send(self) -> None:
@@ -21,17 +22,20 @@ class LineTransport(Transport):
                 self.traced("sent", line)
             self.stream.write(data)
 
+    def receive(self, data: bytes) -> None:
+        for line in self._lines.feed(data) if self.listener.trace else ():
+            if isinstance(line, bytes):
+                self.traced("received", line)
+        self.deliver(self.connection.receive_data(data))
+
     def _read(self, open: Callable[[], Operation[Stream]]) -> Operation[None]:
-        connection, lines = self.connection, LineReader(self.connection.limits.message_size)
+        connection = self.connection
         error: McpError = ConnectionClosed("The server closed the connection.")
         try:
             self.stream = stream = yield from open()
             self.flush()
             while data := (yield from stream.read()):
-                for line in lines.feed(data) if self.listener.trace else ():
-                    if isinstance(line, bytes):
-                        self.traced("received", line)
-                self.deliver(connection.receive_data(data))
+                self.receive(data)
         except McpError as raised:
             error = raised
         except (Exception, KeyboardInterrupt) as raised:

@@ -12,7 +12,7 @@ from pathlib import Path
 from tests import raw
 from tests.schemas import Conversation
 
-RUNTIMES = ["threads", "asyncio"]
+RUNTIMES = ["threads", "asyncio", "anyio", "trio", "sockets"]
 # Those that can run a plain function while they serve other requests, and those that can await.
 CONCURRENT = [runtime for runtime in RUNTIMES if runtime != "sockets"]
 AWAITING = [runtime for runtime in RUNTIMES if runtime not in ("threads", "sockets")]

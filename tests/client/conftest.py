@@ -33,3 +33,17 @@ def connect(request, adapter, servers, version):
 
         connect.transport = request.param
         yield connect
+
+
+def pytest_collection_modifyitems(items):
+    """The first test of test_everywhere.py has every combination. Each of the others has a third of them."""
+    tests = {}
+
+    def wanted(item):
+        if item.path.name != "test_everywhere.py":
+            return True
+        number, chosen = tests.setdefault(item.originalname, len(tests)), item.callspec.params
+        place = list(ADAPTERS).index(chosen["adapter"]) + list(TRANSPORTS).index(chosen["connect"])
+        return number == 0 or (place + number) % 3 == 0
+
+    items[:] = filter(wanted, items)

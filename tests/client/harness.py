@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import httpx
+from anyio.from_thread import start_blocking_portal
 
 from tests.needs import free_port
 
@@ -83,6 +84,45 @@ class OnAsyncio:
         assert not self._faults
 
 
+class Stepped(Blocking):
+    """A thread stands in for the program's own loop, which an idle client needs in order to hear anything."""
+
+    def __init__(self, name):
+        super().__init__(name)
+        self._connect, self.connect = self.connect, self._remember
+        self._clients, self._stopped = [], threading.Event()
+        self._thread = threading.Thread(target=self._loop, daemon=True)
+        self._thread.start()
+
+    def _remember(self, target, **options):
+        self._clients.append(client := self._connect(target, **options))
+        return client
+
+    def _loop(self):
+        while not self._stopped.wait(0.02):
+            for client in self._clients:
+                client.step()
+
+    def stop(self):
+        self._stopped.set()
+        self._thread.join()
+
+
+class OnAnyio(OnAsyncio):
+    def __init__(self, name):
+        self.name = name
+        self._connect = importlib.import_module(f"sansio_mcp_adapters.{name}").connect
+        self._stack = contextlib.ExitStack()
+        self._portal = self._stack.enter_context(start_blocking_portal("trio" if name == "trio" else "asyncio"))
+
+    def submit(self, coroutine):
+        return self._portal.start_task_soon(lambda: coroutine)
+
+    def stop(self):
+        self._portal.call(self._portal.stop, True)
+        self._stack.close()
+
+
 class Face:
     def __init__(self, inner, submit):
         self.inner, self._submit = inner, submit
@@ -111,7 +151,9 @@ class Face:
             raise StopIteration from None
 
 
-ADAPTERS = {"threads": Blocking, "asyncio": OnAsyncio}
+ADAPTERS = {"threads": Blocking, "asyncio": OnAsyncio, "anyio": OnAnyio, "trio": OnAnyio, "sockets": Stepped}
+# Which runtime serves each scheme here. tests/adapters/test_listeners.py has them all on every one.
+SERVED_BY = {"http": "asyncio", "tcp": "trio", "unix": "threads", "ws": "anyio"}
 
 
 def accepts(address):
@@ -142,7 +184,7 @@ class Servers(contextlib.ExitStack):
         if scheme not in self._urls:
             address = f"{self._folder}/s" if scheme == "unix" else ("127.0.0.1", free_port())
             where = address if scheme == "unix" else f"127.0.0.1:{address[1]}" + ("" if scheme == "tcp" else "/mcp")
-            self.enter_context(listening([*SERVER, f"{scheme}://{where}"], address))
+            self.enter_context(listening([*SERVER, f"{scheme}://{where}", SERVED_BY[scheme]], address))
             self._urls[scheme] = f"{scheme}://{where}"
         return self._urls[scheme]
 
@@ -177,6 +219,8 @@ TRANSPORTS = {
     "httpx": _httpx,
     "tcp": lambda servers, *_: (servers.url("tcp"), {}),
     "unix": lambda servers, *_: (servers.url("unix"), {}),
+    "ws": lambda servers, *_: (servers.url("ws"), {}),
+    "cbor": lambda servers, *_: (servers.url("ws"), {"cbor": True}),
     "socket": lambda servers, *_: (_socket(servers), {}),
     "files": _files,
 }

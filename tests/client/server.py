@@ -1,19 +1,14 @@
-"""The server that the client's tests talk to: server.py [LISTEN]"""
+"""The server that the client's tests talk to: server.py [LISTEN [RUNTIME]]"""
 
-import asyncio
 import itertools
 import os
 import sys
 import time
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
-from urllib.parse import urlsplit
 
 from sansio_mcp import App, Cache, Context, ToolError
-from sansio_mcp.app.channel import LineChannel
 from sansio_mcp_adapters import run
-from sansio_mcp_adapters.asyncio.runtime import Link, Runtime
 
 
 @dataclass
@@ -102,19 +97,5 @@ def make_app():
     return app
 
 
-async def serve_lines(app, url):
-    async with Runtime(app.settings.limits) as runtime:
-        link = partial(Link, runtime, partial(LineChannel, app))
-        if url.scheme == "unix":
-            server = await runtime.loop.create_unix_server(link, url.path)
-        else:
-            server = await runtime.loop.create_server(link, url.hostname, url.port)
-        await server.serve_forever()
-
-
 if __name__ == "__main__":
-    listen = sys.argv[1] if sys.argv[1:] else "stdio"
-    if listen.startswith(("tcp:", "unix:")):
-        asyncio.run(serve_lines(make_app(), urlsplit(listen)))
-    else:
-        run(make_app(), listen=listen)
+    run(make_app(), *sys.argv[1:2], runtime=sys.argv[2] if sys.argv[2:] else "auto")

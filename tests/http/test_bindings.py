@@ -1,5 +1,6 @@
 """The same conversations with each binding, as a real server."""
 
+import inspect
 import json
 import os
 import signal
@@ -14,7 +15,8 @@ from tests.http.peer import Peer, Reply, headers_for, message, read_until
 from tests.http.processes import gunicorn, listening, serving, until, uvicorn
 from tests.needs import program
 
-OURS = ["asyncio", "threads"]
+# anyio is the same code as trio. sockets runs handlers in place, so it is spared the tests whose handlers wait.
+OURS = ["asyncio", "threads", "trio", "sockets"]
 COMMANDS = {
     **{runtime: ("-m", "tests.http.served", "{port}", runtime, "1") for runtime in OURS},
     "asgi": uvicorn("tests.http.served:on_asgi"),
@@ -51,7 +53,9 @@ def binding(request):
 
 
 @pytest.fixture
-def peer(start, binding):
+def peer(start, binding, request):
+    if binding == "sockets" and '"wait"' in inspect.getsource(request.function):
+        pytest.skip("A handler that waits holds up all others on sockets.")
     with Peer(start(binding).port, "alice") as peer:
         yield peer
 

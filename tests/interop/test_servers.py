@@ -84,6 +84,8 @@ def peer(request):
 
 @pytest.mark.parametrize("versions", [None, ["2025-11-25", "2025-06-18"]], ids=["negotiated", "older"])
 def test_servers_on_other_libraries(adapter, peer, versions):  # noqa: F811
+    if versions and adapter.name not in ("threads", "asyncio") and isinstance(peer, list):
+        pytest.skip("Starting a peer is slow, and the choice of revision is the same code on every runtime.")
     with adapter.connect(peer, versions=versions) as client:
         assert client.call_tool("add", {"a": 1, "b": 2}).structured_content == {"result": 3}
         assert {tool.name for tool in client.list_tools()} == {"add", "rows", "echo"}

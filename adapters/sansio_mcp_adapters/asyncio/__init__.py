@@ -1,19 +1,14 @@
 """asyncio, on its native protocols."""
 
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
-from .server import serve
+from .. import lazy
+from .server import serve, serve_messages
 
-__all__ = ["connect", "serve"]
+__all__ = ["connect", "connect_messages", "serve", "serve_messages"]
 
 if TYPE_CHECKING:
-    from .client import connect
+    from .client import connect, connect_messages
 else:
-
-    def __getattr__(name: str) -> Any:
-        # Loaded on first use, so that a server does not pay for the client.
-        if name != "connect":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .client import connect
-
-        return connect
+    __getattr__ = partial(lazy.from_client, __name__)

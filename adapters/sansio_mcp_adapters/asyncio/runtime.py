@@ -1,124 +1,58 @@
 """Channels on asyncio transports."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from sansio_mcp import Limits
-from sansio_mcp.app.channel import OpenChannel
-from sansio_mcp.app.jobs import Job
-from sansio_mcp.engine.effects import ASYNC, INLINE
 
-from ..pool import Pool
+from .. import looping
+from ..looping import Call
+
+_running: set[asyncio.Task[None]] = set()  # a loop holds its tasks weakly
 
 
-class Runtime:
-    """Runs jobs where their mode says. On leaving its `async with`, streams are closed and tasks cancelled."""
+def spawn(function: Callable[..., Coroutine[Any, Any, None]], *args: Any) -> Call:
+    # Not create_task, which an eager factory would start at once.
+    _running.add(task := asyncio.Task(function(*args)))
+    task.add_done_callback(_running.discard)
+    return task.cancel
+
+
+class Runtime(looping.AsyncRuntime):
+    event = asyncio.Event
 
     def __init__(self, limits: Limits) -> None:
-        self.limits = limits
-        self.loop = asyncio.get_running_loop()
-        self.links: set[Link] = set()
-        self._pool = Pool(limits.threads)
-        self._tasks: dict[Job, asyncio.Task[None]] = {}
-        self._from_threads: deque[Callable[[], object]] = deque()
-        self._called = False
+        super().__init__(limits)
+        self.loop = loop = asyncio.get_running_loop()
+        self.time, self.call_soon, self.call_soon_threadsafe = loop.time, loop.call_soon, loop.call_soon_threadsafe
 
-    async def __aenter__(self) -> Self:
-        return self
+    def call_at(self, when: float, function: Call) -> Call:
+        return self.loop.call_at(when, function).cancel
 
-    async def __aexit__(self, *_: object) -> None:
-        for link in list(self.links):
-            link.abort()
-        self._pool.close()
-        for task in self._tasks.values():
-            task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks.values(), timeout=1)
+    def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *args: Any) -> Call:
+        return spawn(function, *args)
 
-    def start(self, job: Job | None, finished: Callable[[], object]) -> None:
-        """`finished` is called after each job that does not finish at once."""
-        while job is not None:
-            if job.mode is not INLINE:
-                if job.mode is ASYNC:
-                    self._tasks[job] = self.loop.create_task(self._await(job, finished))
-                else:
-                    self._pool.submit(partial(self._work, job, finished))
-                return
-            job.run()
-            job = job.finish()
-
-    async def _await(self, job: Job, finished: Callable[[], object]) -> None:
-        try:
-            await job.run_async(self._tasks[job].cancel)
-        finally:
-            del self._tasks[job]
-            self._finish(job, finished)
-
-    def _work(self, job: Job, finished: Callable[[], object]) -> None:
-        job.run()
-        self.call_from_thread(partial(self._finish, job, finished))
-
-    def _finish(self, job: Job, finished: Callable[[], object]) -> None:
-        self.start(job.finish(), finished)
-        finished()
-
-    def call_from_thread(self, function: Callable[[], object]) -> None:
-        """Wakes the loop once for many calls. After the loop has closed, nothing happens."""
-        self._from_threads.append(function)
-        if not self._called:
-            self._called = True
-            try:
-                self.loop.call_soon_threadsafe(self._run_from_threads)
-            except RuntimeError:
-                pass
-
-    def _run_from_threads(self) -> None:
-        self._called = False
-        for _ in range(len(self._from_threads)):
-            self._from_threads.popleft()()
-
-    async def in_thread(self, function: Callable[[], object]) -> None:
-        """Unlike `asyncio.to_thread`, this can be abandoned."""
-        done = asyncio.Event()
-
-        def work() -> None:
-            function()
-            self.call_from_thread(done.set)
-
-        self._pool.submit(work)
-        await done.wait()
+    def start_async(self, job: Any, finished: Call) -> None:
+        # As `spawn`, less a callback for each task: `tasks` holds this one.
+        self.tasks[job] = asyncio.Task(self._await(job, finished), loop=self.loop).cancel
 
 
-class Link(asyncio.Protocol):
-    """One stream and its channel."""
+class Link(looping.Link, asyncio.Protocol):
+    runtime: Runtime
+    _input: Any
+    _output: Any
 
-    def __init__(self, runtime: Runtime, open_channel: OpenChannel) -> None:
-        self.runtime = runtime
-        self.closed = asyncio.Event()
-        self._loop = runtime.loop
-        self._output: Any = None
-        self._input: Any = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._woken = self._flush_due = False
-        self.channel = open_channel(self.wake)
-
-    def reading_half(self) -> asyncio.Protocol:
-        """For a stream that is two pipes. The link itself is then the protocol of the one written to."""
-        link = self
-
-        class ReadingHalf(asyncio.Protocol):
-            def connection_made(self, transport: asyncio.BaseTransport) -> None:
-                link._input = transport
-
-            data_received = staticmethod(link.data_received)
-
-            def connection_lost(self, error: Exception | None) -> None:
-                link.eof_received()
-
-        return ReadingHalf()
+    async def attach(self, stream: Any) -> Any:
+        """To a socket, or to two pipes. Gives the transport that reads."""
+        loop = self.runtime.loop
+        if isinstance(stream, tuple):
+            await loop.connect_write_pipe(lambda: self, stream[1])
+            await loop.connect_read_pipe(partial(_ReadingHalf, self), stream[0])
+        else:
+            await loop.create_connection(lambda: self, sock=stream)
+        return self._input
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._input = self._output = transport
@@ -126,74 +60,42 @@ class Link(asyncio.Protocol):
         self.runtime.links.add(self)
         self.flush()
 
-    def data_received(self, data: bytes) -> None:
-        self.carry_out(self.channel.receive_data(data, self._loop.time()))
-
     def eof_received(self) -> bool:
         self.carry_out(self.channel.receive_eof())
-        # TLS cannot stay half open.
-        return self._output.get_extra_info("sslcontext") is None
+        return True
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.runtime.links.discard(self)
-        self.closed.set()
         self._input.close()
-        if self._timer is not None:
-            self._timer.cancel()
-        self.carry_out(self.channel.close())
+        self.lost()
 
     def pause_writing(self) -> None:
         self._input.pause_reading()
-        self.channel.congest(True)
+        self.congest(True)
 
     def resume_writing(self) -> None:
         self._input.resume_reading()
-        self.channel.congest(False)
-        self._flush_soon()
+        self.congest(False)
+
+    def write(self, data: bytes) -> None:
+        if not self._output.is_closing():
+            self._output.write(data)
+
+    def end(self) -> None:
+        self._output.close()
 
     def abort(self) -> None:
         # A pipe that is aborted while its close is under way reports its loss twice.
-        if not self.closed.is_set() and (not self._output.is_closing() or self._output.get_write_buffer_size()):
+        if self in self.runtime.links and (not self._output.is_closing() or self._output.get_write_buffer_size()):
             self._output.abort()
 
-    def wake(self) -> None:
-        """From any thread."""
-        if not self._woken:
-            self._woken = True
-            self.runtime.call_from_thread(self._advance)
 
-    def _advance(self) -> None:
-        self._woken = False
-        self.carry_out(self.channel.advance(self._loop.time()))
+class _ReadingHalf(asyncio.Protocol):
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.data_received = link.data_received  # type: ignore[method-assign]
 
-    def _time_up(self) -> None:
-        self._timer = None
-        self._advance()
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._link._input = transport
 
-    def carry_out(self, jobs: Iterable[Job]) -> None:
-        start, finished = self.runtime.start, self._flush_soon
-        for job in jobs:
-            start(job, finished)
-        self.flush()
-
-    def _flush_soon(self) -> None:
-        # Replies that finish in one turn of the loop share one write.
-        if not self._flush_due:
-            self._flush_due = True
-            self._loop.call_soon(self.flush)
-
-    def flush(self) -> None:
-        self._flush_due = False
-        data = self.channel.data_to_send()
-        if self._output.is_closing():
-            return
-        if data:
-            self._output.write(data)
-        if self.channel.finished:
-            return self._output.close()  # type: ignore[no-any-return]
-        deadline = self.channel.deadline
-        # A timer that fires early is harmless, so a deadline that moves later leaves it alone.
-        if deadline is not None and (self._timer is None or deadline < self._timer.when()):
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer = self._loop.call_at(deadline, self._time_up)
+    def connection_lost(self, error: Exception | None) -> None:
+        self._link.eof_received()

@@ -8,7 +8,8 @@ from sansio_mcp import ConnectionClosed
 from sansio_mcp.app.channel import OpenChannel
 from sansio_mcp.engine.effects import THREAD, Mode, Run
 from sansio_mcp.engine.scheduler import Host, Inbox, Operation, Scheduler, take
-from sansio_mcp.engine.transport import Stream
+
+from ..ends import blocking
 
 READ_SIZE = 64 * 1024
 
@@ -31,9 +32,6 @@ class ClientHost(Host, Protocol):
 
     def attach(self, ends: socket.socket | Pipes, open_channel: OpenChannel) -> Operation[Attached]:
         """Pump a channel on these, and close them when it is done."""
-
-    def adopt(self, target: Any) -> Stream | None:
-        """`target` as a stream, if it is one of this runtime's own."""
 
 
 class LinkedStream:
@@ -172,12 +170,4 @@ class CalledStream:
 
 def on_files(scheduler: Scheduler, reading: Any, writing: Any) -> CalledStream:
     """For what no event loop can watch: file objects, and every pipe on Windows."""
-
-    def write(data: bytes) -> None:
-        view = memoryview(data)
-        while view:
-            view = view[writing.write(view) :]
-        writing.flush()
-
-    read = getattr(reading, "read1", reading.read)
-    return CalledStream(scheduler, lambda: read(READ_SIZE), write, writing.close, THREAD)
+    return CalledStream(scheduler, *blocking((reading, writing)), THREAD)

@@ -13,11 +13,13 @@ from sansio_mcp import ConnectionClosed, Limits, Misuse
 from sansio_mcp.client.driver import Driver, OpenTransport
 from sansio_mcp.client.lines import LineTransport
 from sansio_mcp.client.options import ClientOptions
+from sansio_mcp.engine.effects import ASYNC, THREAD
 from sansio_mcp.engine.scheduler import Operation
 from sansio_mcp.engine.transport import Stream
 from sansio_mcp.http.credentials import Credentials
 
-from .streams import ClientHost, LinkedStream, on_files
+from .. import ends
+from .streams import CalledStream, ClientHost, LinkedStream, on_files
 
 if TYPE_CHECKING:
     import ssl
@@ -30,6 +32,7 @@ class Options(ClientOptions, total=False):
     http: Any
     tls: "ssl.SSLContext | None"
     proxy: str | bool
+    cbor: bool
     # For a command
     env: Mapping[str, str] | None
     cwd: str | os.PathLike[str] | None
@@ -93,7 +96,20 @@ def _socket(host: ClientHost, url: str, options: Options, limits: Limits) -> Ope
     return partial(LineTransport, partial(open_socket, host, address, limits))
 
 
-SCHEMES = {"http": _http, "https": _http, "tcp": _socket, "unix": _socket}
+def _websocket(host: ClientHost, url: str, options: Options, limits: Limits) -> OpenTransport:
+    from sansio_mcp.client.websocket import Upgrader, WebSocketTransport
+    from sansio_mcp.http.client.endpoint import Endpoint
+
+    from .network import Network
+
+    _only(options, "a WebSocket", "auth", "headers", "tls", "proxy", "cbor")
+    carrier = Upgrader(host.scheduler, Network(host, limits, options.get("tls"), options.get("proxy", True)), limits)
+    headers, auth = options.get("headers") or {}, options.get("auth")
+    endpoint = Endpoint(host.scheduler, carrier, f"http{url[2:]}", headers, auth, limits)
+    return partial(WebSocketTransport, endpoint, options.get("cbor", False))
+
+
+SCHEMES = {"http": _http, "https": _http, "ws": _websocket, "wss": _websocket, "tcp": _socket, "unix": _socket}
 
 
 def _in_process(host: ClientHost, app: Any, options: Options, limits: Limits) -> Operation[Stream]:
@@ -130,7 +146,11 @@ def _transport_for(host: ClientHost, target: Any, options: Options, limits: Limi
         _only(options, "an App", "principal", "request")
         environment.prepare(target, host.blocking)
         return partial(LineTransport, partial(_in_process, host, target, options, limits))
-    stream = target if type(target) is socket.socket else host.adopt(target)
+    stream: Any = target if type(target) is socket.socket else None
+    if isinstance(target, ends.Messages):
+        stream = CalledStream(host.scheduler, *target.ends, THREAD if host.blocking else ASYNC)
+    elif not host.blocking and (awaited := ends.awaited(target)):
+        stream = CalledStream(host.scheduler, *awaited, ASYNC)
     if stream is None and isinstance(target, socket.socket):
         raise Misuse("A TLS socket cannot be read and written at once; connect to an https:// URL instead.")
     if stream is None and len(parts) == 2 and hasattr(parts[0], "read") and hasattr(parts[1], "write"):

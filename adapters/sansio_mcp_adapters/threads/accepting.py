@@ -6,12 +6,14 @@ import threading
 import time
 from contextlib import suppress
 
+from sansio_mcp import App
+
 from .. import signals, stdio
 from ..listening import Listener
 from .runtime import Runtime
 
 
-def serve_socket(runtime: Runtime, listener: Listener) -> None:
+def serve_socket(app: App, runtime: Runtime, listener: Listener) -> None:
     """Until SIGINT or SIGTERM, and then until open calls have finished or a second signal comes."""
     alarm, alarmed = socket.socketpair()
     stopping = False
@@ -56,11 +58,16 @@ def serve_socket(runtime: Runtime, listener: Listener) -> None:
                         pass  # another worker took it
                     except (OSError, RuntimeError):
                         time.sleep(0.1)  # out of descriptors or threads, until a connection closes
+            listener.unlink()
+            app.shared.stop()
+            deadline = time.monotonic() + listener.limits.stop_time
             with runtime.lock:
                 for link in list(runtime.links):
                     link.hand_over(link.channel.shut_down())
             if runtime.links:
                 emptied.wait(listener.limits.stop_time)
+            while app.shared.replays and time.monotonic() < deadline:
+                time.sleep(0.02)
         finally:
             runtime.stop()
 

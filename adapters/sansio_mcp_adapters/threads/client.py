@@ -14,23 +14,20 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from time import monotonic
-from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
+from typing import Any, TypeVar
 
-from sansio_mcp import ConnectionClosed, Misuse, client, types
+from sansio_mcp import ConnectionClosed
 from sansio_mcp.app.channel import OpenChannel
-from sansio_mcp.client import Session
 from sansio_mcp.client.driver import Driver
-from sansio_mcp.client.options import CallOptions
-from sansio_mcp.client.session import Arguments
-from sansio_mcp.engine.effects import ASYNC, THREAD, Mode, Run
+from sansio_mcp.engine.effects import THREAD, Mode, Run
 from sansio_mcp.engine.scheduler import Done, Operation, Scheduler, Task
 
 from ..reach import targets
+from ..reach.looped import BlockingClient, outcome_of
 from ..reach.streams import READ_SIZE, Attached, LinkedStream, Pipes, StreamChannel
 from ..reach.targets import Options
 from .runtime import TICK, Link, Runtime
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 _ATOMIC_WRITE = 512 if not hasattr(select, "PIPE_BUF") else select.PIPE_BUF
@@ -119,15 +116,9 @@ class _Host:
 
     def run(self, effect: Run, done: Done) -> None:
         def work() -> None:
-            value, error = None, None
-            try:
-                if effect.mode is ASYNC:
-                    raise Misuse("The threads client cannot await a callback; use a plain function, or asyncio.")
-                value = effect.function(*effect.args)
-            except BaseException as raised:
-                error = raised
+            outcome = outcome_of(effect, self.blocking)
             with self.runtime.lock:
-                done(value, error)
+                done(*outcome)
                 self.scheduler.settle()
 
         # The pool with no bound, because a callback may wait on the client, and that on another callback.
@@ -149,9 +140,6 @@ class _Host:
             ends.write(unsent.pop())  # it cannot block
         else:
             link.collect()
-
-    def adopt(self, target: Any) -> None:
-        return None
 
     def read_until(self, outcome: list[Any]) -> None:
         """Read on this thread for as long as the server is quick, unless another thread is reading."""
@@ -227,24 +215,11 @@ class _Abandoned(Exception):
     pass
 
 
-class Client(client.Client):
-    def __init__(self, target: Any, options: Options) -> None:
-        targets.check(options)
-        self._target, self._options = target, options
-
-    def submit(
-        self, operation: Callable[Concatenate[Session, P], Operation[T]], /, *args: P.args, **options: P.kwargs
-    ) -> Future[T]:
-        """As `run`, without waiting. Cancelling the future tells the server."""
+class Client(BlockingClient):
+    def _submit(self, steps: Operation[T]) -> Future[T]:
         future: _Future[T] = _Future(self)
-        future.task = self._begin(operation(self._session or self._not_open(), *args, **options), future.finish)
+        future.task = self._begin(steps, future.finish)
         return future
-
-    def submit_tool(
-        self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]
-    ) -> Future[types.CallToolResult]:
-        """As `call_tool`, without waiting."""
-        return self.submit(Session.call_tool, name, arguments, **options)
 
     def _start(self) -> Driver:
         self._host = host = _Host(self._options)
@@ -316,6 +291,4 @@ class Client(client.Client):
         self._keeper.join()
 
 
-def connect(target: Any, **options: Unpack[Options]) -> Client:
-    """A client for a command (as a list), a URL, an App, a socket or a (reader, writer) pair. Open it with `with`."""
-    return Client(target, options)
+connect, connect_messages = Client.connect, Client.connect_messages

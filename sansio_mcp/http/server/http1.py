@@ -28,6 +28,8 @@ class HttpChannel:
     ) -> None:
         self._endpoint, self._limits, self._scheme, self._wake = endpoint, endpoint.limits, scheme, wake
         self._refuse = refuse
+        # Given a WebSocket's method, path, query and headers, and the bytes after them. The stream is then its own.
+        self.upgrade: Callable[..., None] | None = None
         self._parser: h11.Connection | None = None  # while a request is arriving
         self._exchange: Exchange | None = None
         self._outliving: list[Exchange] = []  # their responses are over, but not their requests
@@ -173,8 +175,11 @@ class HttpChannel:
         self._reuse = self._chunks and not self._stopping and b"close" not in headers.get(b"connection", b"").lower()
         if self._refuse is not None:
             return self._cut_off(self._refuse)
-        # A WebSocket would branch off here: make a `Head`, pass `endpoint.screen` and `endpoint.identify`, hand over.
         path, _, query = request.target.partition(b"?")
+        if self.upgrade and headers.get(b"upgrade", b"").lower() == b"websocket" and not self._outliving:
+            assert self._parser is not None
+            rest, self._parser, self._over = self._parser.trailing_data[0] + self._unread, None, True
+            return self.upgrade(request.method.decode(), path.decode(), query, headers, rest)
         self._exchange = self._endpoint.open(request.method.decode(), self._scheme, path.decode(), query, headers)
         if not self._exchange.finished:
             if waiting:

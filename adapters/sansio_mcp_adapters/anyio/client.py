@@ -1,0 +1,36 @@
+"""The client on anyio."""
+
+from typing import Any, TypeVar
+
+from sansio_mcp.engine.scheduler import Operation
+
+from ..reach import looped, targets
+from .runtime import Runtime
+
+T = TypeVar("T")
+
+
+class Client(looped.AsyncClient):
+    def _make_host(self) -> looped.Host[Runtime]:
+        return looped.Host(Runtime(targets.limits_for_runtime(self._options)))
+
+    async def _wait(self, steps: Operation[T]) -> T:
+        outcome: list[Any] = []
+        ended = self._runtime.event()
+
+        def done(value: Any, error: BaseException | None) -> None:
+            outcome.extend((value, error))
+            ended.set()
+
+        task = self._calls.begin(steps, done)
+        try:
+            await ended.wait()
+        except BaseException:
+            self._calls.abandon(task)
+            raise
+        if (error := outcome.pop()) is not None:
+            raise error
+        return outcome.pop()  # type: ignore[no-any-return]
+
+
+connect, connect_messages = Client.connect, Client.connect_messages

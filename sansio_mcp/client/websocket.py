@@ -1,0 +1,109 @@
+"""A client on a WebSocket. Its upgrade goes through the HTTP endpoint, and so has headers, credentials and proxies."""
+
+from typing import Any
+
+import h11
+
+from ..engine.client import ClientConnection
+from ..engine.scheduler import Operation
+from ..engine.transport import Listener, Stream, Unsent
+from ..http.client.endpoint import Endpoint
+from ..http.client.pool import Exchange, Pool
+from ..http.client.values import Reply, split
+from ..http.values import HttpRequest
+from ..wire import subprotocols
+from ..wire.envelope import Malformed
+from ..wire.errors import ConnectionClosed
+from ..wire.subprotocols import CBOR, JSON, LAPSED
+from ..wire.websocket import WebSocket, generate_accept_token, generate_nonce
+from .lines import LineTransport
+
+
+class _Upgrade(Exchange):
+    def _next(self) -> Operation[Any]:
+        event = yield from super()._next()
+        switched = isinstance(event, h11.InformationalResponse) and event.status_code == 101
+        return h11.Response(status_code=200, headers=event.headers) if switched else event
+
+
+class Upgrader(Pool):
+    """Other requests, which are those of a sign-in, are the pool's."""
+
+    _network: Any
+
+    def send(self, request: HttpRequest) -> Operation[Reply]:
+        if "upgrade" not in request.headers:
+            return (yield from super().send(request))
+        origin, target = split(request.url)
+        exchange = _Upgrade((yield from self._network.open(origin, forward=False))[0], origin)
+        try:
+            yield from exchange.start("GET", target, {"host": origin.authority, **request.headers})
+        except BaseException:
+            exchange.stream.abort()
+            raise
+        return exchange
+
+
+class WebSocketTransport(LineTransport):
+    """Frames in place of lines."""
+
+    def __init__(self, endpoint: Endpoint, cbor: bool, listener: Listener, connection: ClientConnection) -> None:
+        super().__init__(self._upgrade, listener, connection)
+        self._endpoint, self._offered = endpoint, [CBOR, JSON] if cbor else [JSON]
+        self._socket = WebSocket(True, connection.limits.message_size)
+
+    def _upgrade(self) -> Operation[Stream]:
+        endpoint, key = self._endpoint, generate_nonce()
+        headers = {"upgrade": "websocket", "connection": "upgrade", "sec-websocket-version": "13"}
+        headers |= {"sec-websocket-key": key.decode(), "sec-websocket-protocol": ", ".join(self._offered)}
+        reply: Any = yield from endpoint.send(self, HttpRequest("GET", endpoint.url, headers))
+        if reply.http.their_state is not h11.SWITCHED_PROTOCOL:
+            raise endpoint.error_for((yield from endpoint.whole(reply)))
+        self._subprotocol = reply.headers.get("sec-websocket-protocol", JSON)
+        accepted = reply.headers.get("sec-websocket-accept") == generate_accept_token(key).decode()
+        if not accepted or self._subprotocol not in self._offered:
+            reply.close()
+            raise ConnectionClosed(f"{endpoint.origin} did not agree to the WebSocket that was asked for.")
+        self._early: bytes = reply.http.trailing_data[0]
+        self.scheduler.after(self.connection.limits.keep_alive_time, self._ping)
+        return reply.stream  # type: ignore[no-any-return]
+
+    def _ping(self) -> None:
+        limits = self.connection.limits
+        if self.stream is None or self.connection.at_eof:
+            return
+        if self._socket.unanswered_pings * limits.keep_alive_time >= limits.connection_idle_time:
+            self.lose(ConnectionClosed(limits.exceeded("connection_idle_time", "The server's silence")))
+            return self.stream.abort()
+        self._socket.ping()
+        self.send()
+        self.scheduler.after(limits.keep_alive_time, self._ping)
+
+    def send(self) -> None:
+        if self.stream is not None:
+            for message in self.connection.messages_to_send():
+                self._socket.send(subprotocols.pack(self.traced("sent", message), self._subprotocol))
+            if data := self._socket.data_to_send():
+                self.stream.write(data)
+
+    def receive(self, data: bytes) -> None:
+        connection, limits, events = self.connection, self.connection.limits, []
+        data, self._early = self._early + data, b""
+        for frame in self._socket.receive_data(data):
+            message = subprotocols.unpack(frame, self._subprotocol, limits.message_size, limits.nesting)
+            if isinstance(message, Malformed):
+                events += connection.receive_parsed(message, b"")
+            else:
+                message = message.encode() if isinstance(message, str) else message
+                events += connection.receive_message(self.traced("received", message))
+        self.deliver(events)
+        if (ended := self._socket.ended) is not None:
+            kind = Unsent if ended.reason == LAPSED else ConnectionClosed
+            raise kind(f"The WebSocket was closed with code {int(ended.code)}: {ended.reason or 'no reason'!r}.")
+
+    def close(self) -> Operation[None]:
+        self.send()
+        self._socket.close(1000)
+        self.send()
+        self._endpoint.carrier.close()
+        yield from super().close()

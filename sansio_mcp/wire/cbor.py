@@ -1,0 +1,71 @@
+"""A message's JSON as CBOR, and back. Images, audio and blobs are raw bytes there; nothing else differs."""
+
+from binascii import b2a_base64
+from collections import defaultdict
+from typing import Any, NoReturn
+
+import cbor2
+import msgspec
+
+from . import json
+from .envelope import Malformed
+from .errors import PARSE_ERROR
+
+_SCALARS = frozenset({str, int, float, bool, type(None), bytes})
+
+
+def from_json(message: bytes) -> bytes | None:
+    """None if it would need a tag, as an integer beyond 64 bits does."""
+    try:
+        return cbor2.dumps(_with_bytes(msgspec.json.decode(message)))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _with_bytes(value: Any) -> Any:
+    if type(value) is dict:
+        key = "data" if value.get("type") in ("image", "audio") else "blob"
+        if type(text := value.get(key)) is str:
+            value[key] = _raw(text)
+    if type(value) in (dict, list):
+        for item in value.values() if type(value) is dict else value:
+            if type(item) is not str:
+                _with_bytes(item)
+    elif type(value) is int and not -(2**64) <= value < 2**64:
+        raise ValueError
+    return value
+
+
+def _raw(text: str) -> bytes | str:
+    """The bytes only if the peer will get this very text back from them, so that a user's own data is safe too."""
+    try:
+        data = msgspec.convert(text, bytes)
+    except ValueError:
+        return text
+    tail = b2a_base64(data[-(len(data) % 3 or 3) :], newline=False).decode()
+    return data if text.endswith(tail) and len(text) == (len(data) + 2) // 3 * 4 else text
+
+
+def _refuse_tag(*_: object) -> NoReturn:
+    raise ValueError("it has a tag")
+
+
+def to_json(data: bytes, nesting: int) -> bytes | Malformed:
+    try:
+        # Every tag is looked up here first, those that cbor2 knows included.
+        value = cbor2.loads(data, semantic_decoders=defaultdict(_refuse_tag), max_depth=nesting)
+        _check(value)
+        return json.encode(value)
+    except (cbor2.CBORError, ValueError, RecursionError) as error:
+        allowed = f"JSON's values and bytes, with no tags, within Limits.nesting ({nesting})"
+        return Malformed(PARSE_ERROR, f"The message is not CBOR that holds only {allowed}: {error}.")
+
+
+def _check(value: Any) -> None:
+    if type(value) is dict and set(map(type, value)) <= {str}:
+        value = value.values()
+    elif type(value) is not list:
+        raise ValueError("it has another kind of value, or a key that is no string")
+    for item in value:
+        if type(item) not in _SCALARS:
+            _check(item)

@@ -1,0 +1,75 @@
+"""Either end of a WebSocket, after its handshake. wsproto does the framing, but has no cap on a message's size."""
+
+from .envelope import EDGE, Malformed, oversized
+from .errors import MissingExtra
+from .subprotocols import Frame
+
+try:
+    from wsproto.connection import CLIENT, SERVER, Connection, ConnectionState
+    from wsproto.events import CloseConnection, Event, Message, Ping, TextMessage
+    from wsproto.utilities import generate_accept_token, generate_nonce
+except ImportError:
+    raise MissingExtra("WebSocket", "websocket") from None
+
+__all__ = ["WebSocket", "generate_accept_token", "generate_nonce"]
+
+
+class WebSocket:
+    def __init__(self, client: bool, limit: int) -> None:
+        self._frames, self._limit = Connection(CLIENT if client else SERVER), limit
+        self._parts: list[bytes] = []
+        self._size = 0
+        self._unsent: list[bytes] = []
+        self.unanswered_pings = 0
+        self.ended: CloseConnection | None = None  # how the peer closed it, or how it broke the protocol
+
+    def receive_data(self, data: bytes) -> list[Frame | Malformed]:
+        messages: list[Frame | Malformed] = []
+        if self.ended is not None:
+            return messages
+        self.unanswered_pings = 0
+        self._frames.receive_data(data)
+        for event in self._frames.events():
+            if isinstance(event, Message):
+                if (message := self._take(event)) is not None:
+                    messages.append(message)
+            elif isinstance(event, Ping):
+                self._send(event.response())
+            elif isinstance(event, CloseConnection):
+                self.ended = event
+                self.close(event.code)
+                break
+        return messages
+
+    def _take(self, event: Message) -> Frame | Malformed | None:  # type: ignore[type-arg]
+        text = isinstance(event, TextMessage)
+        if part := event.data.encode() if text else event.data:
+            self._parts.append(part)
+            self._size += len(part)
+        if self._size > self._limit:
+            # The rest is discarded but for its two ends, where the id is.
+            held = b"".join(self._parts)
+            self._parts = [held[:EDGE] + held[EDGE:][-EDGE:]]
+        if not event.message_finished:
+            return None
+        whole, size, self._parts, self._size = b"".join(self._parts), self._size, [], 0
+        return oversized(whole, self._limit) if size > self._limit else whole.decode() if text else whole
+
+    def _send(self, event: Event) -> None:
+        if self._frames.state is ConnectionState.OPEN:
+            self._unsent.append(self._frames.send(event))
+
+    def send(self, frame: Frame) -> None:
+        self._send(Message(frame))  # type: ignore[type-var]
+
+    def ping(self) -> None:
+        self.unanswered_pings += 1
+        self._send(Ping())
+
+    def close(self, code: int, reason: str | None = None) -> None:
+        if self._frames.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
+            self._unsent.append(self._frames.send(CloseConnection(code, reason)))
+
+    def data_to_send(self) -> bytes:
+        unsent, self._unsent = self._unsent, []
+        return b"".join(unsent)

@@ -1,0 +1,180 @@
+"""Transports of the user's own: messages, streams that they already have, and a loop that steps ours."""
+
+import asyncio
+import importlib
+import json
+import os
+import queue
+import re
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import anyio
+import pytest
+import trio
+
+from sansio_mcp import App, ConnectionClosed, Context
+from sansio_mcp_adapters import asyncio as on_asyncio
+from sansio_mcp_adapters import sockets, threads
+from sansio_mcp_adapters import trio as on_trio
+from tests import raw
+from tests.adapters.child import AWAITING, RUNTIMES
+from tests.client.server import make_app
+from tests.http.processes import serving, until, uvicorn
+from tests.needs import ROOT
+
+EXAMPLES = ROOT / "docs" / "examples"
+TWO = {"a": 1, "b": 1}
+
+
+def adapter(name):
+    return importlib.import_module(f"sansio_mcp_adapters.{name}")
+
+
+def run(name, function, *args):
+    return anyio.run(function, *args, backend="trio" if name == "trio" else "asyncio")
+
+
+@pytest.mark.parametrize("runtime", AWAITING)
+def test_messages_carry_concurrent_calls_progress_and_cancellation_and_end_at_a_disconnection(runtime, version):
+    app, stopped = App("slow"), []
+
+    @app.tool
+    async def forever(key: int, ctx: Context):
+        try:
+            ctx.progress(1)
+            await anyio.sleep_forever()
+        finally:
+            stopped.append(key)
+
+    @app.tool
+    def who(ctx: Context) -> str:
+        return f"{ctx.principal} {ctx.request} {ctx.confirm('Sure?')} {stopped}"
+
+    async def main():
+        (up, ups), (down, downs) = (anyio.create_memory_object_stream(9) for _ in range(2))
+        serve = partial(adapter(runtime).serve_messages, principal="ann", request="r")
+        options = {"versions": [version], "on_elicit": lambda _: True}
+        with up, ups, down, downs:
+            async with anyio.create_task_group() as group:
+                group.start_soon(serve, app, ups.receive, down.send)
+                async with adapter(runtime).connect_messages(downs.receive, up.send, **options) as client:
+                    with anyio.CancelScope() as scope:
+                        await client.call_tool("forever", {"key": 1}, on_progress=lambda _: scope.cancel())
+                    assert (await client.call_tool("who")).content[0].text == "ann r True [1]"
+                    with pytest.raises(ConnectionClosed):
+                        await client.call_tool("forever", {"key": 2}, on_progress=lambda _: (up.close(), down.close()))
+
+    run(runtime, main)
+    assert stopped == [1, 2]
+
+
+def test_messages_on_threads_may_span_lines_and_are_all_answered_at_their_end():
+    sent = []
+    messages = iter([json.dumps(json.loads(raw.call("add", 1, **TWO)), indent=1), "", '"a\nb"', None])
+    threads.serve_messages(make_app(), messages.__next__, sent.append)
+    assert {it.get("id") or it["error"]["code"] for it in map(json.loads, sent)} == {1, -32700}
+
+    up, down = queue.Queue(), queue.Queue()
+    with ThreadPoolExecutor() as pool:
+        served = pool.submit(threads.serve_messages, make_app(), up.get, down.put)
+        with threads.connect_messages(down.get, up.put) as client:
+            assert client.call_tool("add", TWO).structured_content == 2
+        up.put(None), down.put(None), served.result()
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("files", [False, True], ids=["socket", "files"])
+def test_a_stream_that_the_user_has_is_served_until_it_ends(runtime, files):
+    if files:
+        (a, b), (c, d) = os.pipe(), os.pipe()
+        theirs, ours = (os.fdopen(a, "rb"), os.fdopen(d, "wb")), (os.fdopen(c, "rb"), os.fdopen(b, "wb"))
+    else:
+        theirs, ours = socket.socketpair()
+    serve = partial(adapter(runtime).serve, make_app(), theirs)
+    with ThreadPoolExecutor() as pool:
+        served = pool.submit(run, runtime, serve) if runtime in AWAITING else pool.submit(serve)
+        with threads.connect(ours) as client:
+            assert client.call_tool("echo", {"text": "x" * 999_999}).content[0].text == "x" * 999_999
+        served.result(20)
+
+
+def test_each_loop_takes_its_own_streams():
+    async def use(module, ours, theirs):
+        async with anyio.create_task_group() as group:
+            group.start_soon(module.serve, make_app(), theirs)
+            async with module.connect(ours) as client:
+                return (await client.call_tool("add", TWO)).structured_content
+
+    async def of_trio():
+        return await use(on_trio, *map(trio.SocketStream, trio.socket.socketpair()))
+
+    async def of_asyncio():
+        return await use(on_asyncio, *[await asyncio.open_connection(sock=it) for it in socket.socketpair()])
+
+    async def of_anyio():
+        streams = [await anyio.abc.UNIXSocketStream.from_socket(it) for it in socket.socketpair()]
+        return await use(adapter("anyio"), *streams)
+
+    assert trio.run(of_trio) == asyncio.run(of_asyncio()) == anyio.run(of_anyio) == 2
+
+
+def test_one_thread_steps_a_server_and_a_client_with_no_other_thread():
+    app, (ours, theirs) = App("game"), socket.socketpair()
+    app.tool(lambda: threading.get_ident(), name="thread")
+    before = set(threading.enumerate())
+    with ours, sockets.Server(app, theirs) as server:
+        ours.sendall(raw.call("thread"))
+        assert server.step(5)
+        assert json.loads(ours.recv(9999))["result"]["structuredContent"] == threading.get_ident()
+        ours.shutdown(socket.SHUT_WR)
+        assert not server.step(5)
+    app.tool(lambda: 2, name="two", inline=True)
+    with sockets.connect(app) as client:
+        future = client.submit_tool("two")
+        until(lambda: client.step() or future.done())
+        assert future.result().structured_content == 2
+        assert set(threading.enumerate()) <= before
+
+
+def test_progress_leaves_while_a_handler_holds_the_only_thread():
+    app, (ours, theirs) = App("game"), socket.socketpair()
+
+    @app.tool
+    def work(ctx: Context) -> str:
+        ctx.progress(1)
+        return json.loads(ours.recv(9999, socket.MSG_DONTWAIT))["method"]
+
+    with ours, sockets.Server(app, theirs) as server:
+        ours.sendall(raw.call("work", meta={"progressToken": 1}))
+        server.step(5)
+        assert json.loads(ours.recv(9999))["result"]["content"][0]["text"] == "notifications/progress"
+
+
+@pytest.mark.parametrize("example", ["over_websockets.py", "over_a_pipe.py"])
+def test_examples(example):
+    assert subprocess.check_output([sys.executable, EXAMPLES / example], text=True, timeout=60) == "3\n"
+
+
+def test_the_fastapi_example():
+    with serving(*uvicorn("over_fastapi:api"), cwd=EXAMPLES, env={**os.environ, "TOKEN": "t"}) as server:
+        url, heard = server.url.replace("http", "ws"), queue.Queue()
+        with pytest.raises(Exception, match="403"):
+            threads.connect(url, auth="wrong").open()
+        with threads.connect(url, auth="t") as client:
+            endless = client.submit_tool("report", {"pages": 9999}, on_progress=heard.put)
+            heard.get(timeout=20)
+            assert client.call_tool("report", {"pages": 2}).content[0].text == "2 pages for owner"
+            assert endless.cancel()
+    assert server.process.returncode in (0, -15)
+
+
+def test_the_sizes_in_the_docs_are_true():
+    root = ROOT / "adapters" / "sansio_mcp_adapters"
+    stated = dict(re.findall(r"^\| `(\w+)` \|.*\| (\d+) \|$", (ROOT / "docs" / "transports.md").read_text(), re.M))
+    sizes = {it: sum(path.read_text().count("\n") for path in (root / it).glob("*.py")) for it in RUNTIMES}
+    assert {name: int(size) for name, size in stated.items()} == pytest.approx(sizes, rel=0.15)
