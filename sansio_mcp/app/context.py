@@ -53,6 +53,7 @@ class Context:
         self.locals: Json = {}
         """For middleware to hand values to the handler."""
         self._validator = validator
+        self._round = request.round
         self._count = 0
         self._gathering = False
         self._hidden: list[Callable[[Listing], bool]] = []
@@ -115,8 +116,9 @@ class Context:
 
     @property
     def open(self) -> bool:
-        """Whether the request still waits for its reply."""
-        return self.event.phase is OPEN
+        """Whether the request still waits for this round's reply."""
+        # An older client's request is open again once it has answered, but then it has another Context.
+        return self.event.phase is OPEN and self.event.round is self._round
 
     @property
     def answers(self) -> Json:
@@ -160,7 +162,7 @@ class Context:
             self.connection.post(self._while_open, close)
 
     def _while_open(self, send: Callable[..., None], *args: Any) -> None:
-        if self.event.phase is OPEN:
+        if self.open:
             send(self.event, *args)
 
     # Asking

@@ -36,8 +36,11 @@ class Connection(ABC, Generic[Owner]):
         if self._lines is None:
             self._lines = LineReader(self.limits.message_size)
         nesting, measure, receive = self.limits.nesting, self._measures_first, self._receive
-        for line in () if self.at_eof else self._lines.feed(bytes(data)):
-            if type(line) is bytes:
+        for line in self._lines.feed(bytes(data)):
+            if self.at_eof:
+                if type(line) is bytes:
+                    self._receive_late(*self.parse(line))
+            elif type(line) is bytes:
                 message, line = parse(line, nesting, measure)
                 if type(message) is Envelope:
                     receive(message, line)
@@ -59,7 +62,9 @@ class Connection(ABC, Generic[Owner]):
         return parse(data, self.limits.nesting, self._measures_first)
 
     def receive_parsed(self, message: Envelope | Malformed | None, data: bytes) -> list[Event]:
-        if message is not None and not self.at_eof:
+        if self.at_eof:
+            self._receive_late(message, data)
+        elif message is not None:
             if isinstance(message, Envelope):
                 self._receive(message, data)
             else:
@@ -87,6 +92,9 @@ class Connection(ABC, Generic[Owner]):
     def _take_events(self) -> list[Event]:
         events, self._events = self._events, []
         return events
+
+    def _receive_late(self, message: Envelope | Malformed | None, data: bytes) -> None:
+        """What comes once nothing more is being taken."""
 
     @abstractmethod
     def _receive(self, message: Envelope, data: bytes) -> None: ...

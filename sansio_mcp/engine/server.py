@@ -352,6 +352,11 @@ class ServerConnection(Connection[Request]):
         else:
             self._events.append(request)
 
+    def _receive_late(self, message: Envelope | Malformed | None, data: bytes) -> None:
+        # A server that is stopping still finishes its calls, so they can still be cancelled.
+        if isinstance(message, Envelope) and message.method == "notifications/cancelled" and message.id is None:
+            self._receive(message, data)
+
     def _refuse(self, id: Id | None, error: RpcError) -> None:
         self._out.append((envelope.error(id, error.to_wire()), None, error.code))
         self._events.append(Error(error))

@@ -3,6 +3,7 @@ import contextvars
 import pytest
 
 from sansio_mcp import App, Cache, Context, Misuse, RpcError, ToolError
+from sansio_mcp.extensions import LATER, Asking
 from sansio_mcp.testing import Pair
 from tests.schemas import NEWEST
 
@@ -129,3 +130,17 @@ def test_async_middleware_is_refused_with_the_fix(app):
 
     with pytest.raises(Misuse, match=r"ctx\.run"):
         app.middleware(middleware)
+
+
+def test_an_earlier_round_cannot_finish_a_request_that_was_left_open(app, version):
+    rounds = []
+    app.intercept("tools/call", lambda ctx: rounds.append(ctx) or LATER)
+    pair = Pair(app, version=version)
+    call = pair.call("later")
+    rounds[0].finish(Asking({"where": {"method": "roots/list"}}, None))
+    pair.settle()
+    call.answer([])
+    for ctx, text in zip(rounds, ["stale", "fresh"], strict=True):
+        ctx.finish({"content": [{"type": "text", "text": text}]})
+    pair.settle()
+    assert call.text == "fresh"

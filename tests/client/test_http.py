@@ -14,6 +14,7 @@ from sansio_mcp import ConnectionClosed, InvalidMessage, LimitExceeded, Limits, 
 from sansio_mcp.client import HttpError
 from sansio_mcp.engine.effects import Run
 from sansio_mcp.http.values import HttpRequest
+from sansio_mcp_adapters import threads
 from tests.client.harness import SERVER, listening, wait_until
 from tests.client.mocks import OBJECT, Handler, Http, error, result, usual
 from tests.needs import free_port, program
@@ -202,6 +203,12 @@ def test_a_subscribe_that_fails_is_not_taken_for_a_refusal(connect, fail):
         with pytest.raises(McpError):
             client.listen(uris=["x://a"])
         assert server.methods().count("resources/subscribe") == 1
+
+
+@pytest.mark.parametrize("status", [408, 429])
+def test_the_stream_of_notices_is_asked_for_again_after_a_passing_refusal(status):
+    with Http({"GET": lambda it: it.reply(status)}) as server, threads.connect(server.url, versions=OLDER):
+        wait_until(lambda: server.methods().count("GET") > 1)
 
 
 def test_a_redirect_is_followed_only_within_the_origin(connect):

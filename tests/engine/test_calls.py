@@ -212,3 +212,15 @@ def test_a_failing_assertion_shows_the_conversation():
         assert pair.call("unanswered").result
     assert "client ->" in caught.value.__notes__[0]
     assert '"name":"unanswered"' in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("receive", ["receive_data", "receive_message"])
+def test_a_server_that_is_stopping_hears_cancellations_and_nothing_else(version, receive):
+    pair = Pair(version=version)
+    call = pair.call("slow").call
+    (request,) = pair.server.open_requests
+    pair.server.shut_down()
+    pair.client.request("tools/list")
+    pair.client.cancel(call)
+    lines = pair.client.data_to_send().splitlines(keepends=True)
+    assert [event for line in lines for event in getattr(pair.server, receive)(line)] == [Cancelled(request)]

@@ -302,7 +302,7 @@ class HttpTransport(Transport):
             except McpError as error:
                 opened.close()
                 failures += 1
-                if isinstance(error, HttpError) and error.status < 500:
+                if isinstance(error, HttpError) and error.status < 500 and error.status not in (408, 429):
                     # At first, 404 only means that the server has no route for GET.
                     if worked and error.status == 404 and self._session:
                         self._expire()
