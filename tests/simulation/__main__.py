@@ -36,6 +36,8 @@ def main():
                     break
                 print(f"Seed {seed} breaks: {str(broken)[:300]!r}", flush=True)
             totals += world.counts + Counter(seeds=1)
+            if totals["seeds"] % 100 == 0:
+                print(f"To seed {seed}: {totals['conversations']:,} conversations", file=sys.stderr)
     finally:
         print(", ".join(f"{count:,} {name}" for name, count in sorted(totals.items())))
         print(f"{time.monotonic() - began:.0f} s, {time.process_time():.0f} s of them on the processor")

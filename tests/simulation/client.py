@@ -194,15 +194,18 @@ class User:
         return None if result.is_error else result.content[0].text
 
     def _by_hand(self, call, arguments, options):
-        try:
-            return (yield from self.session.call_tool(call.kind, arguments, **options))
-        except InputNeeded as needed:
-            state, ((key, question),) = needed.state, needed.questions.items()
-        if not question["params"]["message"].endswith(f" {call.tag}"):
-            self.loop.fail(OWN, f"{call.tag} was asked {question}")
-        yield from self.session.sleep(call.think)
-        answers = {key: {"action": "accept" if self._confirm(call, "") else "decline"}}
-        return (yield from self.session.call_tool(call.kind, arguments, state=state, answers=answers, **options))
+        while True:
+            try:
+                return (yield from self.session.call_tool(call.kind, arguments, **options))
+            except InputNeeded as needed:
+                state, ((key, question),) = needed.state, needed.questions.items()
+            # On an older stream of lines a question names no call, so the one open call may get a cancelled one's.
+            about = self.world.calls[question["params"]["message"].split()[-1]]
+            if about is not call and (self.http or about.user is not self or not about.ended or state[:6] != "parked"):
+                self.loop.fail(OWN, f"{call.tag} was asked {question}")
+            yield from self.session.sleep(call.think if about is call else 0)
+            answers = {key: {"action": "accept" if self._confirm(about, "") else "decline"}}
+            options = options | {"state": state, "answers": answers}
 
     def _progressed(self, call, progress):
         if call.ended:
