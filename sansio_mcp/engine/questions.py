@@ -30,6 +30,8 @@ def check(question: Any) -> None:
     params: Any = msgspec.convert(question.get("params") or {}, SHAPES[method][0])
     if method == ELICIT and (params.url if params.mode == "url" else params.requested_schema) is None:
         raise ValueError("an elicitation has a requestedSchema or, in url mode, a url")
+    if _is_form(question) and not all(isinstance(field, dict) for field in _fields(question).values()):
+        raise ValueError("each of a requestedSchema's properties is an object")
     if method == SAMPLE:
         _check_tool_turns(params.messages)
 
@@ -55,9 +57,9 @@ def _blocks(content: Any) -> list[Any]:
     return content if isinstance(content, list) else [content]
 
 
-def _fields(question: Json) -> list[Any]:
+def _fields(question: Json) -> Json:
     properties = question["params"]["requestedSchema"].get("properties")
-    return list(properties.values()) if isinstance(properties, dict) else []
+    return properties if isinstance(properties, dict) else {}
 
 
 def _is_form(question: Json) -> bool:
@@ -66,7 +68,7 @@ def _is_form(question: Json) -> bool:
 
 def is_confirmation(question: Json) -> bool:
     """A form that asks nothing but yes or no. State that holds one can be presented once."""
-    return _is_form(question) and all(field.get("type") == "boolean" for field in _fields(question))
+    return _is_form(question) and all(field.get("type") == "boolean" for field in _fields(question).values())
 
 
 def capability_for(question: Json) -> str:
@@ -108,7 +110,7 @@ def require(questions: Mapping[str, Json], capabilities: Mapping[str, Any], revi
 
 def _features_for(question: Json) -> set[str]:
     if _is_form(question):
-        return {"multi_select" for field in _fields(question) if field.get("type") == "array"}
+        return {"multi_select" for field in _fields(question).values() if field.get("type") == "array"}
     contents = (
         [message["content"] for message in question["params"]["messages"]] if question["method"] == SAMPLE else []
     )
@@ -125,14 +127,15 @@ def project(question: Json, revision: Revision, id: str) -> Json:
     elif _is_form(question) and "elicitation.url" not in revision.features:
         params.pop("mode", None)
         schema = params["requestedSchema"]
-        fields = {name: _project_field(field) for name, field in schema.get("properties", {}).items()}
+        fields = {name: _project_field(field) for name, field in _fields(question).items()}
         params["requestedSchema"] = {**schema, "properties": fields}
     return params
 
 
 def _project_field(field: Json) -> Json:
-    if "oneOf" not in field:
+    options = field.get("oneOf")
+    if not isinstance(options, list) or not all(isinstance(it, dict) and "const" in it for it in options):
         return field
     rest = {key: value for key, value in field.items() if key != "oneOf"}
-    options = field["oneOf"]
-    return {**rest, "enum": [it["const"] for it in options], "enumNames": [it["title"] for it in options]}
+    names = [it.get("title", str(it["const"])) for it in options]
+    return {**rest, "enum": [it["const"] for it in options], "enumNames": names}
