@@ -86,7 +86,8 @@ class Request(Struct, eq=False, gc=False):
 
     @property
     def client_info(self) -> Json | None:
-        return self.session.client_info if self.session else self.meta.get(envelope.CLIENT_INFO)
+        info = self.session.client_info if self.session else self.meta.get(envelope.CLIENT_INFO)
+        return info if isinstance(info, dict) else None
 
     @property
     def answers(self) -> Json:
