@@ -34,7 +34,7 @@ class Rogue:
     def __init__(self, world):
         self.world, self.loop, self.random = world, world.loop, world.loop.random
         self.scheduler = Scheduler(self)
-        self.principal, self.trespassing = "eve", False
+        self.principal, self.trespassing, self.prying = "eve", False, False
         world.counts["rogue attempts"] += 1
         self.random.choice([self._reuse, self._reuse, self._garble, self._take_session, self._take_task])()
 
@@ -44,6 +44,8 @@ class Rogue:
     def heard(self, wire, data):
         if self.trespassing and data.startswith(b"HTTP/1.1 2"):
             self.loop.fail(PRIVACY, "another principal's session was served")
+        if self.prying and b'"createdAt"' in data:
+            self.loop.fail(PRIVACY, "another principal's task was shown")
 
     def _loot(self, kind):
         found = self.world.loot[kind]
@@ -79,6 +81,7 @@ class Rogue:
 
     def _take_task(self):
         if id := self._loot("tasks"):
+            self.prying = True
             method = self.random.choice(["tasks/get", "tasks/get", "tasks/cancel", "tasks/update", "tasks/result"])
             answers = {"1:question-1": {"action": "accept"}}
             older = method == "tasks/result"

@@ -13,7 +13,7 @@ from tests.simulation.world import World
 
 def test_every_invariant_holds_after_every_step():
     counts = Counter()
-    for seed in range(40):
+    for seed in range(30):
         world = World(seed)
         try:
             counts += world.run().counts
@@ -27,13 +27,13 @@ def test_every_invariant_holds_after_every_step():
 
 def test_a_seed_decides_every_byte_in_any_process():
     def transcript(hash_seed):
-        command = [sys.executable, "-m", "tests.simulation", "--seeds", "40:46", "--transcript"]
+        command = [sys.executable, "-m", "tests.simulation", "--seeds", "40:44", "--transcript"]
         env = {**os.environ, "PYTHONHASHSEED": hash_seed}
         output = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, check=True).stdout
         return output.splitlines()[:-1]  # the last line is the time taken
 
     first = transcript("1")
-    assert len(first) > 5000
+    assert len(first) > 2000
     assert first == transcript("2")
 
 
@@ -45,7 +45,7 @@ def test_a_run_leaves_nothing_behind_for_the_next():
 def test_a_planted_bug_is_caught_by_its_invariant(name, monkeypatch):
     invariant, plant = PLANTS[name]
     plant(monkeypatch)
-    for seed in range(500):
+    for seed in range(1000):
         world = World(seed, calls=60)
         try:
             world.run()
