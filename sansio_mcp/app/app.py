@@ -13,6 +13,7 @@ from ..engine.seal import Secret
 from ..engine.server import ServerConnection
 from ..engine.settings import ServerSettings
 from ..engine.store import Store
+from ..wire import types
 from ..wire.errors import Misuse
 from ..wire.validation import Validator, jsonschema_validator
 from . import entries
@@ -128,7 +129,7 @@ class App:
 
         def register(function: Callable[..., Any]) -> None:
             with _defining(f"tool {entries.name_of(function, options) or function!r}"):
-                own = {**options, "name": entries.name_of(function, options)}
+                own = dict(options)
                 for name in filter(own.__contains__, self._tool_options):
                     self._tool_options[name](own)
                 tool = entries.Tool(function, self._environment, **own)
@@ -242,6 +243,11 @@ class App:
     def provide(self, kind: type[T], value: T = UNPROVIDED) -> None:
         """Hand `value` to every parameter annotated `kind`. Call it before registering them; `value` may wait."""
         self._environment.provided[kind] = value
+
+    def find_tool(self, name: str) -> types.Tool | None:
+        """As it is listed."""
+        tool = self.router.tools.entries.get(name)
+        return None if tool is None else tool.listing
 
     def remove_tool(self, name: str) -> None:
         self._remove(self.router.tools, name, "tools")

@@ -38,12 +38,7 @@ class Dispatcher:
         """Deal with an event as far as that takes no user's function."""
         if type(event) is not Request:
             return self._start_other(connection, event)
-        if self.layered and (
-            self.middleware
-            or (event.round.approval and self.replicas)
-            or (event.method in self.interceptors and self._interceptors(event))
-            or (event.method == "tools/call" and self._router.has_middleware(event))
-        ):
+        if self.layered and (self.middleware or self._is_layered(event)):
             return advance(self._serve(connection, event), None, connection, event)
         try:
             route = self._router.route(connection, event, None)
@@ -56,6 +51,16 @@ class Dispatcher:
         if type(route) is bytes:
             connection.respond_encoded(event, route)
         return None
+
+    def _is_layered(self, request: Request) -> bool:
+        for _, when in self.interceptors.get(request.method, ()):
+            if when is None or when(request):
+                return True
+        if request.round.approval is not None and self.replicas is not None:
+            return True
+        name = request.head.name
+        tool = self._router.tools.entries.get(name) if type(name) is str else None
+        return tool is not None and tool.middleware != () and request.method == "tools/call"
 
     def _start_other(self, connection: ServerConnection, event: Event) -> Job | None:
         if isinstance(event, Cancelled) and isinstance(event.request, Request) and event.request.interrupt:
@@ -89,14 +94,12 @@ class Dispatcher:
         if outcome is not None:
             reply(connection, request, outcome)
 
-    def _interceptors(self, request: Request) -> list[Middleware]:
-        return [layer for layer, when in self.interceptors.get(request.method, ()) if when is None or when(request)]
-
     def perform(self, ctx: Context) -> Steps[bytes | None]:
         """The encoded result, or None if something else ends it. Raises the error, or Unwind for a question."""
         if self.replicas is not None:
             yield from self.replicas.spend(ctx.event)
-        encoded = yield from self._through((*self.middleware, *self._interceptors(ctx.event)), self._route, ctx)
+        own = [layer for layer, when in self.interceptors.get(ctx.method, ()) if when is None or when(ctx.event)]
+        encoded = yield from self._through((*self.middleware, *own), self._route, ctx)
         ctx.unwind_if_latched()
         return encoded
 

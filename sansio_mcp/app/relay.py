@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ..engine.effects import Steps
 from ..engine.server import ServerConnection
@@ -24,7 +25,7 @@ _CHANNEL = "sessions"
 # With no reply for this long, no process has the call.
 _REPLY_TIME = 3.0
 # After the store has failed, calls go on without it for this long, so that each does not wait for its timeout.
-_RESPITE = 2.0
+_RESPITE = 5.0
 
 
 class Relay:
@@ -33,6 +34,7 @@ class Relay:
         self._replicas = replicas
         self._waiting: dict[bytes, Callable[..., None]] = {}  # by the token that replies carry
         self._unsubscribe: Callable[[], None] | None = None
+        self._standing: WeakKeyDictionary[ServerConnection, str] = WeakKeyDictionary()
         self._origin = b""
         self._failed = float("-inf")
         if endpoint.streams:
@@ -57,7 +59,7 @@ class Relay:
             # Part of a stream may have been lost. Its response ends, and the client resumes from what it has.
             for reply in self._waiting.copy().values():
                 reply(None, True)
-            return
+            return self._shared.spawn(self._catch_up([ref() for ref in self._standing.keyrefs()]))
         sessions = self._sessions
         match unpack("session message", 1, data):
             case [self._origin, *_]:
@@ -86,10 +88,18 @@ class Relay:
     def read(self, id: str) -> Steps[Record | None]:
         """A call does not need the record, so while the store is down it is served with what this process knows."""
         try:
-            return _decode((yield from self._shared.get(_key(id))))
+            return _decode((yield from self._shared.get(_key(id)))) or Record()
         except StoreUnavailable:
             self._failed = self._settings.clock()
             return None
+
+    def _catch_up(self, standing: list[ServerConnection | None]) -> Steps[None]:
+        """A standing stream makes no further request, so nothing else would bring it the changes that we missed."""
+        for notices in filter(None, standing):
+            id = self._standing[notices]
+            record = _decode((yield from self._shared.persist(partial(self._shared.get, _key(id)))))
+            if record is not None and self._sessions.sync(id, record):
+                notices.post(self._replicas.renotify, notices)
 
     def _write(self, id: str, edit: Callable[[Record], object]) -> Steps[None]:
         while True:
@@ -129,10 +139,13 @@ class Relay:
     def cancel(self, id: str, request_id: Any, reason: str | None) -> Steps[None]:
         return self.send("cancel", id, request_id, reason)
 
-    def took_standing(self, id: str, notices: ServerConnection, resumed: bool) -> None:
+    def took_standing(self, id: str, notices: ServerConnection, resumed: bool, synced: bool) -> None:
         """A session has one standing stream, and it is now here. What waited in the last one is not."""
         self._send_soon("standing", id)
         self._replicas.follow(notices)
+        self._standing[notices] = id
+        if not synced:
+            self._shared.spawn(self._catch_up([notices]))
         if resumed:
             notices.post(self._replicas.renotify, notices)
 

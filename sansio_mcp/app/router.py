@@ -69,11 +69,6 @@ class Router:
         result = connection.serve(request, lambda topic: self._may_follow(topic, ctx))
         return None if result is None else connection.encode_result(request, result)
 
-    def has_middleware(self, call: Request) -> bool:
-        name = call.head.name
-        tool = self.tools.entries.get(name) if type(name) is str else None
-        return tool is not None and bool(tool.middleware)
-
     def _resource(self, uri: str, ctx: Context | None) -> tuple[Resource, Any]:
         try:
             found = (self.resources.entries[uri], {}) if uri in self.resources.entries else self.index.match(uri)

@@ -117,6 +117,15 @@ def test_an_outage_gives_503_to_what_needs_the_store_and_ends_by_itself(tmp_path
         assert peer.call("remove", approval).text == "removed"
 
 
+def test_a_standing_stream_opened_during_an_outage_gets_its_subscriptions_afterwards(tmp_path):
+    with Valkey(tmp_path) as valkey, Replica(tmp_path, valkey.url) as replica, Peer(replica.port) as peer:
+        older(peer.initialize(), "resources/subscribe", NOTE)
+        replica.kill(), valkey.kill(), replica.start()
+        standing = peer.get()
+        valkey.start()
+        assert any(event["data"] and event["data"].get("params") == NOTE for event in standing.events)
+
+
 def test_a_script_that_imports_the_server_can_notify_and_exit(tmp_path):
     store = f"sqlite:///{tmp_path}/db"
     with Replica(tmp_path, store) as replica, Peer(replica.port) as peer:

@@ -22,7 +22,7 @@ from tests.schemas import NEWEST
 
 BINDINGS = {
     "asyncio": SERVE,
-    "threads": (*SERVE, "--runtime", "threads"),
+    **{runtime: (*SERVE, "--runtime", runtime) for runtime in ("threads", "trio", "sockets")},
     "asgi": (*uvicorn("tests.cluster.replica:on_asgi"), "--lifespan", "off"),
     "wsgi": gunicorn("tests.cluster.replica:on_wsgi", "-w", "2", "--preload"),
 }
@@ -105,7 +105,7 @@ def test_a_restarted_server_takes_up_tasks_unasked(tmp_path, command):
         assert (client.wait_task(again).content[0].text, journal(tmp_path).count("once")) == ("again", 1)
 
 
-@pytest.mark.parametrize("runtime", ["asyncio", "threads"])
+@pytest.mark.parametrize("runtime", ["asyncio", "threads", "trio", "sockets"])
 def test_sigterm_lets_a_running_task_finish(tmp_path, runtime):
     command = (*SERVE, "--runtime", runtime)
     with (

@@ -288,6 +288,9 @@ def test_the_older_form_refuses_a_task_of_a_tool_that_has_none(world, replica):
     pair = world.client(replica(), OLDER)
     assert pair.request("tools/call", {"name": "plain", "task": {}}).error.code == -32601
     assert pair.request("tools/call", {"name": "plain", "_meta": {"task": {}}}).text == "plain"
+    pair.app.middleware(lambda ctx: ctx.hide(lambda listing: True))
+    for name in ("plain", "add", "unknown"):
+        assert pair.request("tools/call", {"name": name, "task": {}}).error.code == -32602
 
 
 def test_a_wrong_declaration_names_its_fix():

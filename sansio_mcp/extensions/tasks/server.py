@@ -42,7 +42,6 @@ class Tasks:
         self._shared = app.shared
         self._records = Records(app)
         self._worker, self._watchers = Worker(app, self._records), Watchers(self._records)
-        self._names: set[str] = set()
         app.tool_option("task", self._configure)
         app.declare({"extensions": {EXTENSION: {}}})
         app.notice("notifications/tasks", filter="taskIds", subject="taskId", extension=EXTENSION)
@@ -77,7 +76,6 @@ class Tasks:
         if support not in ("optional", "required"):
             raise ValueError(f'task= is "optional" or "required", not {support!r}')
         idempotent = msgspec.to_builtins(options.get("annotations") or {}).get("idempotentHint") is True
-        self._names.add(options["name"])
         options["execution"] = {"taskSupport": support}
         # Innermost, so that the tool's own middleware can refuse a call before it is a task.
         layer = partial(self._call, support == "required", marked, idempotent)
@@ -232,8 +230,9 @@ class Tasks:
             capabilities["tasks"] = {**listed, "cancel": {}, "requests": {"tools": {"call": {}}}}
 
     def _refuse_plain(self, ctx: Context) -> None:
-        if ctx.params.get("task") is not None and (not isinstance(ctx.target, str) or ctx.target not in self._names):
-            raise RpcError(METHOD_NOT_FOUND, f"There is no tool {repr(ctx.target)[:200]} that runs as a task.")
+        tool = self._app.find_tool(ctx.target) if isinstance(ctx.target, str) else None
+        if ctx.params.get("task") is not None and tool and not tool.execution and not ctx.hides(tool):
+            raise RpcError(METHOD_NOT_FOUND, f"The tool {tool.name!r} does not run as a task.")
 
     def _list(self, ctx: Context) -> Steps[Json]:
         if ctx.principal is None:

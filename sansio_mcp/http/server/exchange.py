@@ -377,7 +377,7 @@ class Exchange:
             notices.join(session)
             stream = sessions.streams.open(id, None, notices)
             if relay is not None:
-                relay.took_standing(id, notices, resumed=bool(event_id))
+                relay.took_standing(id, notices, resumed=bool(event_id), synced=self._record is not None)
         if stream.drained:
             return HttpResponse(204)  # which tells a client of event streams to stop reconnecting
         self._read_from(stream)

@@ -51,7 +51,7 @@ class Relay(Protocol):
     def read(self, id: str) -> Steps[Record | None]: ...
     def end(self, id: str) -> Steps[None]: ...
     def cancel(self, id: str, request_id: Id, reason: str | None) -> Steps[None]: ...
-    def took_standing(self, id: str, notices: ServerConnection, resumed: bool) -> None: ...
+    def took_standing(self, id: str, notices: ServerConnection, resumed: bool, synced: bool) -> None: ...
     def ask(self, exchange: "Exchange", kind: str, id: str, subject: bytes | str) -> None: ...
 
 
@@ -107,8 +107,8 @@ class Sessions:
         held = self._held.get(id)
         return held is not None and held.session is session
 
-    def sync(self, id: str, record: Record) -> None:
-        """Take in what other replicas have done to a session."""
+    def sync(self, id: str, record: Record) -> bool:
+        """Take in what other replicas have done to a session. True if that changes what it has set."""
         with self._lock:
             held = self._held.get(id)
             if record.ended:
@@ -116,6 +116,8 @@ class Sessions:
             elif held is not None and record.number > held.number:
                 held.number = record.number
                 held.session.log_level, held.session.subscribed = record.log_level, set(record.subscribed)
+                return True
+            return False
 
     def leave(self, id: str, exchange: "Exchange") -> None:
         with self._lock:
