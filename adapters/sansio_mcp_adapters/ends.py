@@ -1,6 +1,7 @@
 """One connection that the user already has, in whichever form a runtime can use."""
 
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,10 +24,13 @@ class Ends(NamedTuple):
 def is_single(listen: Any) -> bool:
     """Whether `listen` is one connection, rather than somewhere to accept them."""
     if hasattr(listen, "getpeername"):
+        import socket
+
         try:
             listen.getpeername()
         except OSError:
-            return False
+            # A peer that has hung up already has no name either. macOS cannot be asked.
+            return sys.platform != "darwin" and not listen.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
     return listen == "stdio" or not (isinstance(listen, str | int) or hasattr(listen, "admit"))
 
 
@@ -97,9 +101,9 @@ def awaited(target: Any) -> Ends | None:
     return Ends(read, write, close)
 
 
-def pollable(target: Any) -> tuple[Any, Callable[[], None] | None]:
+def pollable(target: Any, as_sockets: bool = False) -> tuple[Any, Callable[[], None] | None]:
     """A socket or two pipes and, if threads stand behind them, a function that waits for the output to be written."""
-    if target == "stdio" and stdio.can_be_polled():
+    if target == "stdio" and stdio.can_be_polled(as_sockets):
         reading, writing = stdio.claim()
         return (os.fdopen(reading, "rb", 0), os.fdopen(writing, "wb", 0)), None
     if hasattr(target, "recv") and not hasattr(target, "cipher"):

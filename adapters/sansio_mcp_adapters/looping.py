@@ -282,7 +282,8 @@ class AwaitedLink(Link):
                 if data:
                     await ends.write(data)
                 if self._drained is not None and len(self._unsent) <= self.runtime.limits.unsent_bytes:
-                    self._drained = self._drained.set()
+                    self._drained.set()
+                    self._drained = None
                     self.congest(False)
             await ends.close()
         except OSError:

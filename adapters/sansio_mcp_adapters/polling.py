@@ -130,7 +130,7 @@ class Serving:
         self._owns_app = listen == "stdio" or not ends.is_single(listen)
         self.url: str | None = None
         if ends.is_single(listen):
-            stream, written = ends.pollable(listen)
+            stream, written = ends.pollable(listen, as_sockets=True)
             closed = partial(runtime.in_thread, written, done) if written else done
             PolledLink(runtime, partial(LineChannel, app), stream, closed)
         else:

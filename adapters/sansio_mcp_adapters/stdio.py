@@ -50,6 +50,7 @@ def write_all(descriptor: int, data: bytes) -> None:
         written += os.write(descriptor, memoryview(data)[written:])
 
 
-def can_be_polled() -> bool:
-    """Whether an event loop can watch both streams itself."""
-    return os.name == "posix" and all(stat.S_ISFIFO(os.fstat(descriptor).st_mode) for descriptor in claim())
+def can_be_polled(as_sockets: bool) -> bool:
+    """Whether an event loop can watch both streams itself. Node gives its children sockets, and others pipes."""
+    kinds = {stat.S_IFMT(os.fstat(descriptor).st_mode) for descriptor in claim()}
+    return os.name == "posix" and kinds <= ({stat.S_IFIFO, stat.S_IFSOCK} if as_sockets else {stat.S_IFIFO})

@@ -1,5 +1,6 @@
 """A message's JSON as CBOR, and back. Images, audio and blobs are raw bytes there; nothing else differs."""
 
+import math
 from binascii import b2a_base64
 from collections import defaultdict
 from typing import Any, NoReturn
@@ -7,11 +8,12 @@ from typing import Any, NoReturn
 import cbor2
 import msgspec
 
-from . import json
 from .envelope import Malformed
 from .errors import PARSE_ERROR
+from .subprotocols import CBOR
 
-_SCALARS = frozenset({str, int, float, bool, type(None), bytes})
+SUBPROTOCOL = CBOR
+_SCALARS = frozenset({str, int, bool, type(None), bytes})
 
 
 def from_json(message: bytes) -> bytes | None:
@@ -55,7 +57,7 @@ def to_json(data: bytes, nesting: int) -> bytes | Malformed:
         # Every tag is looked up here first, those that cbor2 knows included.
         value = cbor2.loads(data, semantic_decoders=defaultdict(_refuse_tag), max_depth=nesting)
         _check(value)
-        return json.encode(value)
+        return msgspec.json.encode(value)
     except (cbor2.CBORError, ValueError, RecursionError) as error:
         allowed = f"JSON's values and bytes, with no tags, within Limits.nesting ({nesting})"
         return Malformed(PARSE_ERROR, f"The message is not CBOR that holds only {allowed}: {error}.")
@@ -67,5 +69,5 @@ def _check(value: Any) -> None:
     elif type(value) is not list:
         raise ValueError("it has another kind of value, or a key that is no string")
     for item in value:
-        if type(item) not in _SCALARS:
+        if type(item) not in _SCALARS and not (type(item) is float and math.isfinite(item)):
             _check(item)

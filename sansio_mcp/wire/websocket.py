@@ -1,5 +1,7 @@
 """Either end of a WebSocket, after its handshake. wsproto does the framing, but has no cap on a message's size."""
 
+from typing import Any
+
 from .envelope import EDGE, Malformed, oversized
 from .errors import MissingExtra
 from .subprotocols import Frame
@@ -17,7 +19,7 @@ __all__ = ["WebSocket", "generate_accept_token", "generate_nonce"]
 class WebSocket:
     def __init__(self, client: bool, limit: int) -> None:
         self._frames, self._limit = Connection(CLIENT if client else SERVER), limit
-        self._parts: list[bytes] = []
+        self._parts: list[Any] = []
         self._size = 0
         self._unsent: list[bytes] = []
         self.unanswered_pings = 0
@@ -41,19 +43,21 @@ class WebSocket:
                 break
         return messages
 
-    def _take(self, event: Message) -> Frame | Malformed | None:  # type: ignore[type-arg]
-        text = isinstance(event, TextMessage)
-        if part := event.data.encode() if text else event.data:
+    def _take(self, event: "Message[Any]") -> Frame | Malformed | None:
+        part, nothing = event.data, "" if isinstance(event, TextMessage) else b""
+        if part:
             self._parts.append(part)
-            self._size += len(part)
+            self._size += len(part.encode() if isinstance(part, str) and not part.isascii() else part)
         if self._size > self._limit:
             # The rest is discarded but for its two ends, where the id is.
-            held = b"".join(self._parts)
-            self._parts = [held[:EDGE] + held[EDGE:][-EDGE:]]
+            held = nothing.join(self._parts)
+            self._parts = [held[:EDGE], held[EDGE:][-EDGE:]]
         if not event.message_finished:
             return None
-        whole, size, self._parts, self._size = b"".join(self._parts), self._size, [], 0
-        return oversized(whole, self._limit) if size > self._limit else whole.decode() if text else whole
+        whole, size, self._parts, self._size = nothing.join(self._parts), self._size, [], 0
+        if size > self._limit:
+            return oversized(whole.encode() if isinstance(whole, str) else whole, self._limit)
+        return whole
 
     def _send(self, event: Event) -> None:
         if self._frames.state is ConnectionState.OPEN:

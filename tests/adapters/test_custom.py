@@ -6,6 +6,7 @@ import json
 import os
 import queue
 import re
+import select
 import socket
 import subprocess
 import sys
@@ -17,7 +18,7 @@ import anyio
 import pytest
 import trio
 
-from sansio_mcp import App, ConnectionClosed, Context
+from sansio_mcp import App, ConnectionClosed, Context, Limits
 from sansio_mcp_adapters import asyncio as on_asyncio
 from sansio_mcp_adapters import sockets, threads
 from sansio_mcp_adapters import trio as on_trio
@@ -101,6 +102,41 @@ def test_a_stream_that_the_user_has_is_served_until_it_ends(runtime, files):
         with threads.connect(ours) as client:
             assert client.call_tool("echo", {"text": "x" * 999_999}).content[0].text == "x" * 999_999
         served.result(20)
+
+
+@pytest.mark.parametrize("runtime", ["asyncio", "trio"])
+def test_a_peer_that_takes_no_messages_is_held_back_and_loses_nothing(runtime):
+    app, taken, sent = App("a", limits=Limits(unsent_bytes=1000)), [], []
+    app.tool(lambda: "x" * 600, name="text", inline=True)
+
+    async def main():
+        reading = anyio.Event()
+
+        async def receive():
+            await anyio.sleep(0)
+            return taken.append(1) or (raw.call("text", len(taken)) if len(taken) <= 50 else None)
+
+        async def send(text):
+            await reading.wait()
+            sent.append(json.loads(text)["id"])
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(adapter(runtime).serve_messages, app, receive, send)
+            await anyio.wait_all_tasks_blocked()
+            assert len(taken) < 9
+            reading.set()
+
+    run(runtime, main)
+    assert sent == list(range(1, 51))
+
+
+def test_a_listening_socket_that_the_user_has_is_served():
+    with socket.create_server(("127.0.0.1", 0)) as bound, sockets.Server(make_app(), bound) as server:
+        peer = socket.create_connection(bound.getsockname())
+        with peer:
+            peer.sendall(raw.call("add", **TWO))
+            until(lambda: server.step() and select.select([peer], [], [], 0)[0])
+            assert json.loads(peer.recv(999))["result"]["structuredContent"] == 2
 
 
 def test_each_loop_takes_its_own_streams():

@@ -18,6 +18,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect as dial
 
 from sansio_mcp import App, Context, Limits, Misuse, types
+from sansio_mcp.wire.websocket import WebSocket
 from sansio_mcp_adapters import sockets, threads
 from sansio_mcp_adapters.asgi import asgi
 from sansio_mcp_adapters.listening import Listener
@@ -30,6 +31,10 @@ from tests.client.test_http import certificate  # noqa: F401
 from tests.needs import free_port
 
 CBOR = "sansio-mcp.cbor.v1"
+UPGRADE = (
+    b"GET /mcp HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\n"
+    b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n"
+)
 IMAGE = bytes(range(256)) * 40
 framed = pytest.mark.parametrize("runtime", ["trio", "asgi"])
 
@@ -141,11 +146,20 @@ def test_a_websocket_has_the_guards_and_the_size_cap(runtime):
             assert json.loads(peer.recv(20))["result"]["structuredContent"] == 1
 
 
+def test_frames_sent_behind_a_refused_upgrade_run_nothing():
+    app, runs = App("a"), []
+    app.tool(lambda: runs.append(1), name="note", inline=True)
+    (frames := WebSocket(True, 999)).send(raw.call("note").decode())
+    with served("asyncio", app) as url, socket.create_connection(("127.0.0.1", int(url[15:-4])), 20) as peer:
+        peer.sendall(UPGRADE + b"Origin: http://a.test\r\n\r\n" + frames.data_to_send())
+        assert peer.recv(999).startswith(b"HTTP/1.1 403") and peer.recv(999) == b""
+    assert runs == []
+
+
 def test_a_peer_that_answers_no_ping_is_dropped():
     app = App("a", limits=Limits(keep_alive_time=0.02, connection_idle_time=0.1))
     with served("asyncio", app) as url, socket.create_connection(("127.0.0.1", int(url[15:-4])), 20) as peer:
-        key = b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13"
-        peer.sendall(b"GET /mcp HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\n%b\r\n\r\n" % key)
+        peer.sendall(UPGRADE + b"\r\n")
         assert b"\x89\x00" * 5 in b"".join(iter(partial(peer.recv, 999), b""))
 
 

@@ -1,6 +1,7 @@
 import contextlib
 import logging
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -36,12 +37,15 @@ def connect(request, adapter, servers, version):
 
 
 def pytest_collection_modifyitems(items):
-    """The first test of test_everywhere.py has every combination. Each of the others has a third of them."""
+    """The first test of test_everywhere.py has every combination. Each of the others has a third of them.
+
+    Elsewhere in this folder anyio is left out, since trio runs the same code.
+    """
     tests = {}
 
     def wanted(item):
         if item.path.name != "test_everywhere.py":
-            return True
+            return item.path.parent != Path(__file__).parent or "[anyio" not in item.name
         number, chosen = tests.setdefault(item.originalname, len(tests)), item.callspec.params
         place = list(ADAPTERS).index(chosen["adapter"]) + list(TRANSPORTS).index(chosen["connect"])
         return number == 0 or (place + number) % 3 == 0

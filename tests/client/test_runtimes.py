@@ -49,5 +49,6 @@ def test_asyncio_streams_are_a_target_and_asyncio_timeouts_cancel(servers):
 
 @pytest.mark.parametrize("runtime", ["threads", "asyncio", "anyio", "trio", "sockets"])
 def test_a_server_does_not_import_the_client(runtime):
-    script = f"import sys, sansio_mcp_adapters.{runtime}; print([it for it in sys.modules if 'sansio' in it and '.client' in it])"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+    script = f"import sys, sansio_mcp_adapters.{runtime}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not [it for it in loaded if it.startswith("sansio") and ".client" in it]

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 class _Future(Future[T]):
     step_until: Callable[[Call, float | None], None]
+    post: Callable[[Call], None]
 
     def result(self, timeout: float | None = None) -> T:
         self.step_until(self.done, timeout)
@@ -37,8 +38,6 @@ class _Future(Future[T]):
     def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
         # A future is finished in the midst of the client's work, and the callback may use the client.
         super().add_done_callback(fn if self.done() else lambda future: self.post(partial(fn, future)))
-
-    post: Callable[[Call], None]
 
 
 class Client(looped.BlockingClient):

@@ -1,4 +1,4 @@
-"""The smallest event loop: a selector, a queue and a heap."""
+"""The smallest event loop: a selector, a queue and one alarm."""
 
 import math
 import os
@@ -7,12 +7,11 @@ import socket
 from collections import deque
 from contextlib import suppress
 from functools import partial
-from heapq import heapify, heappop, heappush
-from itertools import count
 from typing import Any
 
 from sansio_mcp import Limits
 from sansio_mcp.app.jobs import Job
+from sansio_mcp.engine.scheduler import Scheduler
 
 from ..looping import Call
 from ..polling import READ, WRITE, Poller
@@ -27,9 +26,8 @@ class Runtime(Poller):
         self.selector = selectors.DefaultSelector()
         self._watched: dict[Any, dict[int, Call]] = {}
         self._ready: deque[Call] = deque()
-        self._timers: list[list[Any]] = []  # each is a time, a number and, until it is cancelled, a function
-        self._order = count()
-        self._tidy_at = 0
+        self.clock, self._due = self.time, math.inf
+        self._timers = Scheduler(self)  # type: ignore[arg-type]  # which runs no effects here
         self._alarm, self._alarmed = socket.socketpair()
         self._alarm.setblocking(False)
         self.call_soon, self.call_soon_threadsafe = self._ready.append, self._call_and_rouse
@@ -44,12 +42,10 @@ class Runtime(Poller):
             self._alarm.send(b"!")
 
     def call_at(self, when: float, function: Call) -> Call:
-        if len(self._timers) > self._tidy_at:
-            self._timers = [timer for timer in self._timers if timer[2]]
-            heapify(self._timers)
-            self._tidy_at = 2 * len(self._timers) + 64
-        heappush(self._timers, timer := [when, next(self._order), function])
-        return partial(timer.__setitem__, 2, None)
+        return self._timers.after(when - self.time(), function).cancel
+
+    def arm(self, deadline: float) -> None:
+        self._due = deadline
 
     def start_async(self, job: Job, finished: Call) -> None:
         job.refuse("the sockets runtime")
@@ -70,20 +66,17 @@ class Runtime(Poller):
             self.watch(file, event, None)
         file.close()
 
-    @property
-    def timeout(self) -> float:
-        """The seconds until it needs a step, unless a descriptor is ready sooner."""
-        due = 0 if self._ready else self._timers[0][0] if self._timers else math.inf
-        return min(max(due - self.time(), 0), _LONGEST_WAIT)
-
     def step(self, timeout: float | None) -> None:
-        for key, events in self.selector.select(self.timeout if timeout is None else min(timeout, self.timeout)):
+        ready = self._ready
+        wait = 0 if ready else min(self._due - self.time(), _LONGEST_WAIT if timeout is None else timeout)
+        for key, events in self.selector.select(wait):
             for event in READ, WRITE:
                 if events & event and event in key.data:
                     key.data[event]()
-        now, ready = self.time(), self._ready
-        while self._timers and self._timers[0][0] <= now:
-            (heappop(self._timers)[2] or int)()
+        if self.time() >= self._due:
+            self._due = math.inf
+            self._timers.advance()
+            self._timers.settle()
         for _ in range(len(ready)):
             if ready:  # a client's callback may have stepped, too
                 ready.popleft()()

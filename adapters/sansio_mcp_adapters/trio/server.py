@@ -23,7 +23,9 @@ async def _within(scope: trio.CancelScope, function: Callable[..., Any], args: t
     try:
         with scope:
             await function(*args)
-    except (Exception, KeyboardInterrupt) as error:  # from a system task, it would end the whole program
+    except trio.Cancelled:
+        raise
+    except BaseException as error:  # from a system task, it would end the whole program
         log_failure("a task", error)
 
 
