@@ -67,6 +67,9 @@ def _open(endpoint: Endpoint, environ: WSGIEnvironment) -> Exchange:
         for key, value in environ.items()
         if key.startswith("HTTP_") or (key in ("CONTENT_TYPE", "CONTENT_LENGTH") and value)
     }
+    if prefix := environ.get("SCRIPT_NAME"):
+        # This tells a guard that the site's /.well-known/ is not ours.
+        headers[b"x-forwarded-prefix"] = prefix.encode("latin-1")
     path = (environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")).encode("latin-1").decode(errors="replace")
     query = environ.get("QUERY_STRING", "").encode("latin-1")
     return endpoint.open(environ["REQUEST_METHOD"], environ["wsgi.url_scheme"], path, query, headers)
