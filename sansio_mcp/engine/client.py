@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from ..wire import envelope, errors, json, types
@@ -67,6 +68,8 @@ class ClientConnection(Connection[Call]):
         self._listens: dict[Call, None] = {}
         self._subscribed: Counter[str] = Counter()
         self._asked: dict[Id, InputRequired] = {}  # an older server's unanswered requests
+        self._waiting: Counter[Call | None] = Counter()  # how many of those each call has
+        self._paused_until = 0  # calls up to this id are paused already, for a question that names no parent
         self._handshake: list[Call] = []  # the probe, `initialize`, or both if the probe is slow
         self._early: list[tuple[str, Any]] = []  # notifications that wait for the handshake
         self._hint: Call | None = None
@@ -464,10 +467,13 @@ class ClientConnection(Connection[Call]):
         key = str(id).partition(":")[2] or str(id)  # our own server puts the key in the id
         event = self._asked[id] = InputRequired(self._parent(), {key: question}, id=id)
         # If the question names no parent, any of the calls may be the one that waits for the user.
-        for call in [event.call] if event.call else self._calls:
+        unpaused = takewhile(lambda call: call.id is None or call.id > self._paused_until, reversed(self._calls))
+        for call in [event.call] if event.call else unpaused:
             if call.phase is OPEN and call not in self._listens:
                 self._move(call, "ask")
                 self._timers.stop(call)
+        self._paused_until = self._paused_until if event.call else self._last_id
+        self._waiting[event.call] += 1
         self._events.append(event)
 
     def provide_input(self, event: InputRequired, answers: Mapping[str, Any]) -> None:
@@ -518,9 +524,14 @@ class ClientConnection(Connection[Call]):
         self._events.append(Cancelled(event, reason if isinstance(reason, str) else None))
 
     def _stop_asking(self, id: Id) -> InputRequired:
-        event = self._asked.pop(id)
-        waiting = {other.call for other in self._asked.values()}
-        for call in () if None in waiting else self._calls:
+        event, waiting = self._asked.pop(id), self._waiting
+        waiting[event.call] -= 1
+        if not waiting[event.call]:
+            del waiting[event.call]
+        if None in waiting:
+            return event
+        self._paused_until = 0
+        for call in [event.call] if event.call else self._calls:
             if call.phase is ASKING and call not in waiting:
                 self._move(call, "answer")
                 self._timers.restart(call)
