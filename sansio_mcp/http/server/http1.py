@@ -1,5 +1,6 @@
 """An endpoint on one HTTP/1.1 byte stream. h11 reads the requests. This has the shape of `app.channel.Channel`."""
 
+import re
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
@@ -50,11 +51,11 @@ class HttpChannel:
         if self._discard_until:
             self._due = min(now + _PAUSE, self._discard_until)
         elif not self._over:
+            if self._unread and len(self._unread) + len(data) > self._limits.message_size + self._limits.header_size:
+                return self.close()  # it sends on and on without waiting for replies
             self._unread += data
             if self._exchange is None or self._parser is not None:
                 return self._read()
-            if len(self._unread) > self._limits.message_size + self._limits.header_size:
-                return self.close()  # it sends on and on without waiting for replies
         return []
 
     def receive_eof(self) -> list[Any]:
@@ -130,32 +131,33 @@ class HttpChannel:
         """Up to the end of one request."""
         if self._parser is None:
             if self._unread.startswith((b"\r", b"\n")):  # some clients end a body with a line break
-                self._unread = self._unread.lstrip(b"\r\n")
+                del self._unread[: re.match(rb"[\r\n]+", self._unread).end()]  # type: ignore[union-attr]
             if not self._unread or self._congested or self._over:
                 return []
             # h11 only reads here, and a new parser costs less than taking one through a response.
             self._parser = h11.Connection(h11.SERVER, self._limits.header_size)
             self._due, self._head_room = self._now + self._limits.header_time, self._limits.header_size
-        parser, hungry = self._parser, True
+        parser, hungry, piece = self._parser, True, b""
         try:
             while self._parser is not None:
                 if hungry:
+                    # Only once it is used up: putting some back would move all that waits behind it.
+                    del self._unread[: len(piece)]
                     if not self._unread:
                         break
                     # h11 checks the size only of a head that is incomplete, so it is given no more than fits.
                     size = _SLICE if self._exchange else max(self._head_room, 1)
                     piece = bytes(self._unread[:size])
-                    del self._unread[:size]
                     self._head_room -= len(piece)
                     parser.receive_data(piece)
                 event = parser.next_event()
                 hungry = event is h11.NEED_DATA
                 if type(event) is h11.Request:
-                    self._open(event, parser.they_are_waiting_for_100_continue)
+                    self._open(event, parser.they_are_waiting_for_100_continue, len(piece))
                 elif type(event) is h11.Data:
                     self._take(event.data)
                 elif type(event) is h11.EndOfMessage:
-                    self._unread[:0] = parser.trailing_data[0]
+                    del self._unread[: len(piece) - len(parser.trailing_data[0])]
                     return self._begin()
         except h11.RemoteProtocolError as error:
             large = error.error_status_hint == 431
@@ -163,7 +165,7 @@ class HttpChannel:
             self._cut_off(refusal(error.error_status_hint, why))
         return []
 
-    def _open(self, request: h11.Request, waiting: bool) -> None:
+    def _open(self, request: h11.Request, waiting: bool, fed: int) -> None:
         pairs = request.headers.raw_items()  # much quicker than iterating over them
         headers = {name.lower(): value for name, value in pairs}
         if len(headers) < len(pairs):
@@ -178,7 +180,7 @@ class HttpChannel:
         path, _, query = request.target.partition(b"?")
         if self.upgrade and headers.get(b"upgrade", b"").lower() == b"websocket" and not self._outliving:
             assert self._parser is not None
-            rest, self._parser, self._over = self._parser.trailing_data[0] + self._unread, None, True
+            rest, self._parser, self._over = self._parser.trailing_data[0] + self._unread[fed:], None, True
             return self.upgrade(request.method.decode(), path.decode(), query, headers, rest)
         self._exchange = self._endpoint.open(request.method.decode(), self._scheme, path.decode(), query, headers)
         if not self._exchange.finished:
