@@ -293,9 +293,7 @@ class Session:
         """The result of a task, or of the one with this id, whoever started it. Giving up leaves it running."""
         if isinstance(task, tasks.Task) and task.result is not None:
             return task.result
-        result = _decode(
-            Response(_TOOL_CALL, json.encode({"result": (yield from self._follow(task, options).result())}))
-        )
+        result = _decode(_as_response((yield from self._follow(task, options).result())))
         if isinstance(task, str) or task.tool is None:
             return _tidy(result)
         return (yield from self.check_tool(task.tool, result, **options))
@@ -412,8 +410,14 @@ def _decode(response: Response) -> types.CallToolResult:
         if "content" in response.result or "structuredContent" not in response.result:
             raise
     # Some servers leave out the text when they send data.
-    mended = json.encode({"result": {**response.result, "content": []}})
-    return Response(response.call, mended).result_as(types.CallToolResult)
+    return _as_response({**response.result, "content": []}).result_as(types.CallToolResult)
+
+
+def _as_response(result: Any) -> Response:
+    try:
+        return Response(_TOOL_CALL, json.encode({"result": result}))
+    except (ValueError, RecursionError) as error:  # a number such as 1e999 was read as infinity
+        raise InvalidMessage(f"The result of tools/call is malformed: {error}.") from None
 
 
 def _tidy(result: types.CallToolResult) -> types.CallToolResult:
