@@ -129,11 +129,12 @@ class BlockingClient(Connecting, client.Client, ABC):
 
 
 class Calls:
-    """What a client does on its loop's thread."""
+    """What a client does on its loop's thread, or under its lock. `later` has a function called in the same way."""
 
-    def __init__(self, host: Host[Any], target: Any, options: Options) -> None:
+    def __init__(self, host: Any, target: Any, options: Options, later: Callable[[Call], object] | None = None) -> None:
         self.host, self.driver = host, targets.driver_for(host, target, options)
-        self.stopping = self._flush_due = False
+        self._later = later or host.runtime.call_soon
+        self.stopping = self.flush_due = False
 
     def begin(self, steps: Operation[Any], done: Done) -> Task:
         if self.stopping:
@@ -142,13 +143,13 @@ class Calls:
         # Behind other calls, requests that start in one turn of the loop share one write.
         if len(self.driver.running) <= 1:
             self.driver.flush()
-        elif not self._flush_due:
-            self._flush_due = True
-            self.host.runtime.call_soon(self._flush)
+        elif not self.flush_due:
+            self.flush_due = True
+            self._later(self.flush)
         return task
 
-    def _flush(self) -> None:
-        self._flush_due = False
+    def flush(self) -> None:
+        self.flush_due = False
         self.driver.flush()
 
     def abandon(self, task: Task) -> None:
@@ -158,7 +159,8 @@ class Calls:
     def stop(self, then: Call) -> None:
         if not self.stopping:
             self.stopping = True
-            self.host.then_settle(self.host.scheduler.step, Task(self.driver.close(), lambda *_: then()))
+            self.host.scheduler.step(Task(self.driver.close(), lambda *_: then()))
+            self.host.scheduler.settle()
 
 
 class AsyncClient(Connecting, client.AsyncClient, ABC):

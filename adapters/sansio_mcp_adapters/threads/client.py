@@ -16,14 +16,13 @@ from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
-from sansio_mcp import ConnectionClosed
 from sansio_mcp.app.channel import OpenChannel
 from sansio_mcp.client.driver import Driver
 from sansio_mcp.engine.effects import THREAD, Mode, Run
 from sansio_mcp.engine.scheduler import Done, Operation, Scheduler, Task
 
 from ..reach import targets
-from ..reach.looped import BlockingClient, outcome_of
+from ..reach.looped import BlockingClient, Calls, outcome_of
 from ..reach.streams import READ_SIZE, Attached, LinkedStream, Pipes, StreamChannel
 from ..reach.targets import Options
 from .runtime import TICK, Link, Runtime
@@ -223,31 +222,21 @@ class Client(BlockingClient):
 
     def _start(self) -> Driver:
         self._host = host = _Host(self._options)
-        self._live = driver = targets.driver_for(host, self._target, self._options)
-        self._running, self._stopping, self._flush_due = driver.running, False, False
+        # Requests that share a write are sent when a thread next waits, or when the keeper next runs.
+        self._calls = Calls(host, self._target, self._options, lambda _: host.runtime.calls.put(self._flush))
+        self._live = driver = self._calls.driver
         self._keeper = threading.Thread(target=host.runtime.keep, name="sansio-mcp keeper", daemon=True)
         self._keeper.start()
         return driver
 
     def _begin(self, steps: Operation[Any], done: Done) -> Task:
-        host = self._host
-        with host.runtime.lock:
-            if self._stopping:
-                raise ConnectionClosed("The client is closed.")
-            task = self._live.start(steps, done)
-            if len(self._running) <= 1:
-                self._live.flush()
-            elif not self._flush_due:
-                # Behind other calls, requests share one write: when a thread next waits, or the keeper next runs.
-                self._flush_due = True
-                host.runtime.calls.put(self._flush)
-        return task
+        with self._host.runtime.lock:
+            return self._calls.begin(steps, done)
 
     def _flush(self) -> None:
-        if self._flush_due:
+        if self._calls.flush_due:
             with self._host.runtime.lock:
-                self._flush_due = False
-                self._live.flush()
+                self._calls.flush()
 
     def _read_until(self, outcome: list[Any]) -> None:
         transport = self._live.transport
@@ -282,12 +271,8 @@ class Client(BlockingClient):
         return outcome[0]  # type: ignore[no-any-return]
 
     def _stop(self) -> None:
-        host = self._host
-        with host.runtime.lock:
-            if not self._stopping:
-                self._stopping = True
-                host.scheduler.step(Task(self._live.close(), lambda *_: host.runtime.stop()))
-                host.scheduler.settle()
+        with self._host.runtime.lock:
+            self._calls.stop(self._host.runtime.stop)
         self._keeper.join()
 
 
