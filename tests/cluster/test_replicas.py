@@ -1,7 +1,12 @@
+import json
+
 import pytest
 
 from sansio_mcp import App, Context, Misuse
+from sansio_mcp.app.http import endpoint_of
+from sansio_mcp.app.jobs import complete
 from tests.extensions.virtual import World
+from tests.http.peer import initialize, message
 from tests.schemas import NEWEST
 
 
@@ -98,3 +103,32 @@ def test_a_process_that_only_notifies_needs_no_adapter(world):
     assert notices(pair) == [("resources/updated", "x://1")]
     with pytest.raises(Misuse, match="has not been opened"):
         App("files", store="memory:").resource_changed("x://1")
+
+
+def test_a_standing_stream_learns_of_a_subscription_that_was_announced_during_a_gap(world, monkeypatch):
+    apps = [world.serve(build()) for _ in range(2)]
+    here, there = map(endpoint_of, apps)
+    headers = {b"host": b"localhost", b"content-type": b"application/json"}
+
+    def send(endpoint, body=None):
+        exchange = endpoint.open("POST" if body else "GET", "http", "/mcp", b"", headers)
+        jobs = exchange.receive(json.dumps(body).encode(), 0)
+        while jobs:
+            complete(jobs.pop(), "this test")
+            jobs += exchange.advance(0)
+        exchange.data_to_send()
+        world.settle()
+        return exchange
+
+    headers[b"mcp-session-id"] = dict(send(there, initialize()).headers)[b"mcp-session-id"]
+    standing, store = send(here), world.store.store
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "publish", lambda *_: None)
+        send(there, message("resources/subscribe", {"uri": "x://a"}, older=True))
+    for channel in list(store._subscribers):
+        store._deliver(channel, None)
+    world.settle()
+    assert b"x://a" in standing.data_to_send()
+    apps[1].resource_changed("x://a")
+    world.settle()
+    assert b"x://a" in standing.data_to_send()
