@@ -3,6 +3,7 @@
 import math
 from binascii import b2a_base64
 from collections import defaultdict
+from io import BytesIO
 from typing import Any, NoReturn
 
 import cbor2
@@ -55,7 +56,11 @@ def _refuse_tag(*_: object) -> NoReturn:
 def to_json(data: bytes, nesting: int) -> bytes | Malformed:
     try:
         # Every tag is looked up here first, those that cbor2 knows included.
-        value = cbor2.loads(data, semantic_decoders=defaultdict(_refuse_tag), max_depth=nesting)
+        stream, tags = BytesIO(data), defaultdict[int, Any](_refuse_tag)
+        # Keys that are not strings can be chosen to collide, so they are refused before a dict is made of them.
+        value = cbor2.load(stream, semantic_decoders=tags, max_depth=nesting, strict_hashable_types=True)
+        if stream.read(1):
+            raise ValueError("more follows its end")
         _check(value)
         return msgspec.json.encode(value)
     except (cbor2.CBORError, ValueError, RecursionError) as error:
