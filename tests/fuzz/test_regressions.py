@@ -1,0 +1,93 @@
+"""The smallest input for each fault that the fuzzer or the measures of growth have shown."""
+
+import json
+import random
+
+import cbor2
+import pytest
+
+from sansio_mcp import ClientConnection, InputRequired, InvalidMessage, ServerConnection
+from sansio_mcp.app.http import endpoint_of
+from sansio_mcp.wire import cbor
+from tests import raw
+from tests.fuzz import web
+from tests.fuzz.conversations import APP, CAN, DISCOVERED, HAS, INITIALIZED, LIMITS
+from tests.fuzz.inputs import TARGETS
+
+
+def form(properties):
+    return {"method": "elicitation/create", "params": {"message": "?", "requestedSchema": {"properties": properties}}}
+
+
+def test_a_form_whose_field_is_no_object_ends_its_call():
+    client = ClientConnection(name="c", version="1", capabilities=CAN)
+    call = client.request("tools/call", {"name": "a"})
+    asking = {"resultType": "input_required", "inputRequests": {"k": form({"a": "string"})}}
+    (event,) = client.receive_data(raw.line(id=1, result=DISCOVERED) + raw.line(id=2, result=asking))
+    assert event.call is call and type(event.error) is InvalidMessage
+
+
+@pytest.mark.parametrize("properties", [None, [], {"a": {"oneOf": [{"const": "b"}]}}, {"a": {"oneOf": [1]}}])
+def test_an_odd_form_still_reaches_an_older_client(properties):
+    server = ServerConnection(name="s", version="1", capabilities=HAS)
+    (request,) = server.receive_data(raw.initialize("2025-06-18") + raw.line(id=1, method="tools/call"))
+    server.require_input(request, {"k": form(properties)})
+    assert raw.sent(server)[-1]["method"] == "elicitation/create"
+
+
+def test_client_info_that_is_no_object_is_absent():
+    server = ServerConnection(name="s", version="1", capabilities=HAS)
+    (request,) = server.receive_data(raw.call("a", meta={"io.modelcontextprotocol/clientInfo": []}))
+    assert request.client_info is None
+
+
+def test_calls_stay_paused_until_the_last_question_with_no_parent_is_answered():
+    client = ClientConnection(name="c", version="1", capabilities=CAN, versions=["2025-11-25"])
+    client.negotiate()
+    client.receive_data(raw.line(id=1, result=INITIALIZED))
+    for _ in range(2):
+        asked = []
+        for id in "a:k", "b:k":
+            for _ in range(2):
+                client.request("tools/call", {"name": "a"}, now=0)
+            asked += client.receive_data(raw.line(id=id, **raw.CONFIRM))
+        for event in asked:
+            assert type(event) is InputRequired and client.deadline is None
+            client.provide_input(event, {"k": {"action": "accept"}})
+        assert client.deadline is not None
+
+
+def test_a_number_out_of_range_in_a_tasks_result_is_an_invalid_message():
+    (seed,) = (it for it in TARGETS["http_client"][1] if b"taskId" in it)
+    assert web.outcomes_of(seed, random.Random(0)) == [None, None, None]
+    _, error, _ = web.outcomes_of(seed.replace(b'{"a": 1}', b'{"a": 1e999}'), random.Random(0))
+    assert type(error) is InvalidMessage
+
+
+def test_requests_sent_faster_than_they_are_served_do_not_pile_up():
+    visitor = web.Visitor(endpoint_of(APP))
+    channel, burst = visitor.channel, b"OPTIONS / HTTP/1.1\r\nhost: localhost\r\n\r\n" * 100
+    for _ in range(2 + (LIMITS.message_size + LIMITS.header_size) // len(burst)):
+        channel.receive_data(burst, 0)
+        channel.data_to_send()
+    assert channel.finished
+
+
+def test_pipelined_requests_are_each_answered_wherever_reads_end():
+    data = b"POST / HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b\r\n"
+    data = b"".join(data % (len(it), it) for it in (raw.line(id=id, method="ping") for id in range(40)))
+    for size in 7, 100, len(data):
+        visitor = web.Visitor(endpoint_of(APP))
+        for start in range(0, len(data), size):
+            visitor.work(visitor.channel.receive_data(data[start : start + size], 0))
+        assert [json.loads(body)["id"] for _, _, [(_, body)] in visitor.responses()] == list(range(40))
+
+
+def test_bytes_after_a_cbor_message_are_refused():
+    assert cbor.to_json(cbor2.dumps({"a": 1}), 200) == b'{"a":1}'
+    assert "more follows" in cbor.to_json(cbor2.dumps({"a": 1}) * 2, 200).reason
+
+
+def test_a_cbor_key_that_could_collide_is_refused_before_its_map_is_built():
+    # The tag comes after the key, so it is met only if decoding goes on.
+    assert cbor.to_json(b"\xa2\x81\x00\x00\x61b\xc1\x00", 200).reason == cbor.to_json(b"\xa1\x81\x00\x00", 200).reason
