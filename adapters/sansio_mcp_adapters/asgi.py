@@ -12,7 +12,9 @@ from sansio_mcp.engine.effects import INLINE
 from sansio_mcp.http.server import Endpoint, Exchange
 from sansio_mcp.http.server.head import joined
 
+from . import environment
 from .asyncio.runtime import Runtime
+from .asyncio.server import finish_tasks
 from .hosting import Guards, host
 
 __all__ = ["asgi"]
@@ -29,19 +31,23 @@ def asgi(app: App, *, identify: Callable[[Message], Any] | None = None, **guards
 
     `identify(scope)`, plain or async, returns the principal, None for nobody, or an HttpResponse to refuse.
     """
-    return Application(host(app, guards, identify=identify), identify)
+    return Application(app, host(app, guards, identify=identify), identify)
 
 
 class Application:
     """A class, because Starlette takes a plain function for one of its own views."""
 
-    def __init__(self, endpoint: Endpoint, identify: Callable[[Message], Any] | None) -> None:
-        self._endpoint, self._identify = endpoint, identify
+    def __init__(self, app: App, endpoint: Endpoint, identify: Callable[[Message], Any] | None) -> None:
+        self._app, self._endpoint, self._identify = app, endpoint, identify
         self._runtimes: dict[asyncio.AbstractEventLoop, Runtime] = {}
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            from .asgi_websocket import converse
+
+            return await converse(await self._runtime(), self._endpoint, self._identify, scope, receive, send)
         if scope["type"] != "http":
-            return await _decline(scope, receive, send)
+            return await _decline(self._app, scope, receive, send)
         pairs = scope["headers"]
         headers = dict(pairs)
         if len(headers) < len(pairs) or not b"".join(headers).islower():
@@ -151,9 +157,11 @@ async def _attend(
         start(exchange.abandon())
 
 
-async def _decline(scope: Message, receive: Receive, send: Send) -> None:
-    if scope["type"] == "websocket":
-        await send({"type": "websocket.close"})
-    elif scope["type"] == "lifespan":
-        for _ in ("startup", "shutdown"):
-            await send({"type": f"{(await receive())['type']}.complete"})
+async def _decline(app: App, scope: Message, receive: Receive, send: Send) -> None:
+    if scope["type"] == "lifespan":
+        await receive()
+        environment.prepare(app)
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        await finish_tasks(app)
+        await send({"type": "lifespan.shutdown.complete"})

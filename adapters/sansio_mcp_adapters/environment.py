@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING
 from sansio_mcp import Misuse
 from sansio_mcp.engine.seal import Sealer
 
+from .ends import is_single
+
 if TYPE_CHECKING:
     from sansio_mcp import App
 
 SECRET = "SANSIO_MCP_SECRET"
 
 
-def prepare(app: "App", blocking_runtime: str | None = None) -> None:
-    """`blocking_runtime` names a runtime that cannot await."""
+def prepare(app: "App", blocking_runtime: str | None = None, *, start: bool = True) -> None:
+    """`blocking_runtime` names a runtime that cannot await. `start=False` is for what may come before a fork."""
     if blocking_runtime and app.async_handlers:
         names = ", ".join(app.async_handlers)
         raise Misuse(f"The {blocking_runtime} runtime cannot run async handlers ({names}); use asyncio or trio.")
@@ -23,8 +25,21 @@ def prepare(app: "App", blocking_runtime: str | None = None) -> None:
     bytes(8 * 1024 * 1024)
     if os.environ.get(SECRET) and not app.settings.sealer.configured:
         app.settings.sealer = Sealer(os.environ[SECRET].split(","))
+    if app.shared.needed:
+        from . import background
+
+        background.start(app) if start else background.attach(app)
+
+
+def start_once(app: "App") -> None:
+    """For a binding with no start of its own, before each request."""
+    if not app.shared.serving and app.shared.needed:
+        from . import background
+
+        if not background.attach(app).started:
+            background.start(app)
 
 
 def check_options(listen: object, options: Mapping[str, object]) -> None:
-    if listen == "stdio" and (given := [name for name, value in options.items() if value]):
-        raise Misuse(f"{given[0]} has no meaning on stdio; give a port or URL as listen= (--listen).")
+    if is_single(listen) and (given := [name for name, value in options.items() if value]):
+        raise Misuse(f"{given[0]} has no meaning on stdio or one stream; give a port or URL as listen= (--listen).")

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, TypedDict
 
 from sansio_mcp import App, Misuse
@@ -25,9 +26,11 @@ def host(app: App, guards: Guards, *, blocking: str | None = None, identify: Any
         raise Misuse(f"There is no option {min(unknown)!r}.")
     if identify is not None and guards.get("auth") is not None:
         raise Misuse("Give identify= or auth=, not both: each says who the caller is.")
-    environment.prepare(app, blocking)
+    environment.prepare(app, blocking, start=False)
     given = {name: value for name, value in guards.items() if value is not None}
-    return endpoint_of(app, fetch=_fetch, lock=threading.RLock(), **given, **options)
+    endpoint = endpoint_of(app, fetch=_fetch, lock=threading.RLock(), **given, **options)
+    endpoint.before_request = partial(environment.start_once, app)
+    return endpoint
 
 
 def _fetch(request: HttpRequest) -> HttpResponse:

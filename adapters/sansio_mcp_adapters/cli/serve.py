@@ -16,8 +16,10 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--listen", default="stdio", metavar="stdio|URL|PORT")
     parser.add_argument("--runtime", default="auto", choices=launch.RUNTIMES)
     parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes that share the socket")
+    parser.add_argument("--store", metavar="URL", help="what replicas share: sqlite:///path or redis://host")
     parser.add_argument("--allow-host", action="append", default=[], metavar="HOST", help="a name that clients use")
     parser.add_argument("--allow-origin", action="append", default=[], metavar="ORIGIN", help="a web page's origin")
+    parser.add_argument("--public", action="store_true", help="let other machines reach a tcp:// address")
     parser.add_argument("--certificate", metavar="FILE", help="serve TLS with this PEM chain")
     parser.add_argument("--key", metavar="FILE", help="the certificate's private key, if that is in another file")
     parser.set_defaults(command=serve)
@@ -26,13 +28,17 @@ def describe(parser: argparse.ArgumentParser) -> None:
 def serve(options: argparse.Namespace) -> None:
     if options.listen == "stdio":
         stdio.claim()  # before the server's own top level can print
+    app = load(options.target)
+    if options.store:
+        app.use_store(options.store)
     launch.run(
-        load(options.target),
+        app,
         options.listen,
         runtime=options.runtime,
         workers=options.workers,
         allowed_hosts=options.allow_host,
         allowed_origins=options.allow_origin,
+        public=options.public,
         ssl=_tls(options.certificate, options.key) if options.certificate or options.key else None,
         ready=None if options.listen == "stdio" else lambda url: print(f"Serving {url}", file=sys.stderr, flush=True),
     )
