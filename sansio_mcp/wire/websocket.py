@@ -46,7 +46,8 @@ class WebSocket:
     def _take(self, event: "Message[Any]") -> Frame | Malformed | None:
         part, nothing = event.data, "" if isinstance(event, TextMessage) else b""
         if part:
-            self._parts.append(part)
+            # Short parts are joined, since each costs some fifty bytes that the limit does not count.
+            self._parts.append(self._parts.pop() + part if self._parts and len(self._parts[-1]) < EDGE else part)
             self._size += len(part.encode() if isinstance(part, str) and not part.isascii() else part)
         if self._size > self._limit:
             # The rest is discarded but for its two ends, where the id is.

@@ -15,7 +15,7 @@ VALUES = [
     *b'"\\ud800" "\\u2028" "\\r\\n" "\xc3\xa9" "url" "object" "array" "task" "input_required" "2026-07-28"'.split(),
     *b'"2025-06-18" "2024-11-05" [] [[]] [null] [1] ["a"] [{}] {} {"a":null} {"a":1} {"a":{}} {"a":[]}'.split(),
     *b'{"a":1e999} [1e999,NaN] {"type":[]} {"type":"text"} {"a":1,"a":2} {"code":-32022} {"$ref":"#"}'.split(),
-    b"9" * 5000,
+    *(b"9" * digits for digits in (400, 5000)),
     b'"%b"' % (b"x" * 700),
     *(b"[" * depth + b"]" * depth for depth in (190, 300, 1500)),
     b'{"a":' * 190 + b"1" + b"}" * 190,

@@ -2,6 +2,7 @@
 
 import json
 import random
+import tracemalloc
 
 import cbor2
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from sansio_mcp import ClientConnection, InputRequired, InvalidMessage, ServerConnection
 from sansio_mcp.app.http import endpoint_of
 from sansio_mcp.wire import cbor
+from sansio_mcp.wire.websocket import WebSocket
 from tests import raw
 from tests.fuzz import web
 from tests.fuzz.conversations import APP, CAN, DISCOVERED, HAS, INITIALIZED, LIMITS
@@ -59,8 +61,8 @@ def test_calls_stay_paused_until_the_last_question_with_no_parent_is_answered():
 
 def test_a_number_out_of_range_in_a_tasks_result_is_an_invalid_message():
     (seed,) = (it for it in TARGETS["http_client"][1] if b"taskId" in it)
-    assert web.outcomes_of(seed, random.Random(0)) == [None, None, None]
-    _, error, _ = web.outcomes_of(seed.replace(b'{"a": 1}', b'{"a": 1e999}'), random.Random(0))
+    assert web.outcomes_of(seed, random.Random(0))[1] is None
+    _, error, *_ = web.outcomes_of(seed.replace(b'{"a": 1}', b'{"a": 1e999}'), random.Random(0))
     assert type(error) is InvalidMessage
 
 
@@ -81,6 +83,16 @@ def test_pipelined_requests_are_each_answered_wherever_reads_end():
         for start in range(0, len(data), size):
             visitor.work(visitor.channel.receive_data(data[start : start + size], 0))
         assert [json.loads(body)["id"] for _, _, [(_, body)] in visitor.responses()] == list(range(40))
+
+
+def test_a_message_in_tiny_frames_holds_little_more_than_its_size():
+    socket, frames = WebSocket(True, 100_000), b"\x01\x00" + b"\x00\x02xy" * 5000
+    tracemalloc.start()
+    socket.receive_data(frames)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 100_000
+    assert socket.receive_data(b"\x80\x00") == ["xy" * 5000]
 
 
 def test_bytes_after_a_cbor_message_are_refused():

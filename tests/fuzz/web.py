@@ -23,6 +23,7 @@ from sansio_mcp.http.client.endpoint import Endpoint
 from sansio_mcp.http.client.pool import Pool
 from sansio_mcp.http.client.streamable import HttpTransport
 from sansio_mcp.http.server.http1 import HttpChannel
+from sansio_mcp.wire.envelope import SUBSCRIPTION_ID
 from sansio_mcp.wire.sse import EventReader
 from tests import raw
 from tests.fuzz.conversations import (
@@ -205,7 +206,7 @@ class Socket:
 
 
 def outcomes_of(data, rng):
-    """The error, or None, of connecting, of calling a tool and of closing."""
+    """The error, or None, of each of: connecting, calling a tool, reading, listening and closing."""
     script = Script(data.removesuffix(BETWEEN).split(BETWEEN), rng)
     scheduler = script.scheduler
     endpoint = Endpoint(scheduler, Pool(scheduler, script, LIMITS), "http://localhost/mcp", {}, None, LIMITS)
@@ -213,7 +214,8 @@ def outcomes_of(data, rng):
     driver = Driver(scheduler, partial(HttpTransport, endpoint), options)
     session = Session(driver)
     with nothing_masked():
-        steps = session.negotiate(), session.call_tool("add", {"a": 1}), driver.close()
+        steps = [session.negotiate(), session.call_tool("add", {"a": 1})]
+        steps += [session.read_resource("a"), session.listen(uris="a"), driver.close()]
         return [script.finish(driver, it) for it in steps]
 
 
@@ -235,12 +237,18 @@ _SUM = {"content": [{"type": "text", "text": "1"}], "structuredContent": {"a": 1
 _PROGRESS = raw.line(method="notifications/progress", params={"progressToken": "call-3", "progress": 1})
 _TASK = {"taskId": "t", "status": "working", "createdAt": "", "lastUpdatedAt": "", "ttlMs": 9, "pollIntervalMs": 5}
 _TASKS = {**DISCOVERED, "capabilities": {"tools": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}}}
+_READ = {"contents": [{"uri": "a", "blob": "AA=="}], "ttlMs": 5, "cacheScope": "private"}
+_AGREED = raw.line(
+    method="notifications/subscriptions/acknowledged",
+    params={"notifications": {"resourceSubscriptions": ["a"]}, "_meta": {SUBSCRIPTION_ID: "$ID"}},
+)
 _ACCEPTED = _message("HTTP/1.1 202 Accepted")
 _REFUSED = _message("HTTP/1.1 405 No", raw.line(id=None, error={"code": -32600, "message": "No."}))
 
 
 @target(
     _ok(DISCOVERED) + _ok(_TOOLS) + _stream(b"data: " + _PROGRESS, b"data: " + raw.line(id="$ID", result=_SUM)),
+    _ok(DISCOVERED) + _ok({"tools": []}) + _ok(_SUM) + _ok(_READ) + _stream(b"data: " + _AGREED),
     _message("HTTP/1.1 307 Moved", location="/other?a=1") + _ok(DISCOVERED) + _ok({"tools": [], "nextCursor": "a"}),
     _ok(DISCOVERED)
     + _ok(_TOOLS)
