@@ -1,9 +1,12 @@
 """Random types and values, judged by an independent validator against the published schema."""
 
 import dataclasses
+import datetime
+import decimal
 import enum
 import json
 import random
+import uuid
 from typing import Annotated, Any, Literal, TypedDict
 
 import annotated_types
@@ -100,6 +103,26 @@ def test_decoding_agrees_with_the_input_schema(seed):
                 again = signature.convert({"v": json.dumps(value)})
                 assert again == first or isinstance(again["v"], str), (function.__annotations__, value)
     assert 0.2 < sum(verdicts) / len(verdicts) < 0.8
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts"),
+    [
+        (datetime.date, ["0001-01-01", "2024-02-29"]),
+        (datetime.datetime, ["2026-01-02t03:04:05z", "2026-01-02T03:04:05.123456789012-00:00"]),
+        (datetime.time, ["03:04:05Z", "03:04:05.5+23:59"]),
+        (datetime.timedelta, ["PT36H", "P1DT1M", "P0D"]),
+        (uuid.UUID, ["80000000-0000-0000-0000-0000000000AB"]),
+        (decimal.Decimal, ["+1.", ".5", "-1E+3"]),
+    ],
+)
+def test_decoding_takes_the_rarer_spellings_of_a_format(kind, texts):
+    def function(v: kind): ...
+
+    signature = Signature(function, injected=lambda *_: False)
+    for text in texts:
+        assert jsonschema_rs.validator_for(signature.schema, validate_formats=True).is_valid({"v": text})
+        assert type(signature.convert({"v": text})["v"]) is kind
 
 
 @pytest.mark.parametrize("seed", range(4))
