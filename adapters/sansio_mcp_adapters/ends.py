@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sansio_mcp import App, Misuse
-from sansio_mcp.app.channel import LineChannel
+from sansio_mcp.app.channel import LineChannel, Tokenless
 from sansio_mcp.app.handler import log_failure
 
 from . import stdio
@@ -153,6 +153,7 @@ class Messages:
 
     def channel(self, app: App, principal: str | None, request: Any, wake: Callable[[], object]) -> LineChannel:
         channel = LineChannel(app, wake, principal, request)
+        channel.connection.transport = Tokenless(app)
         at_eof = channel.receive_eof
         channel.receive_eof = lambda: channel.close() if self._gone else at_eof()  # type: ignore[method-assign]
         return channel

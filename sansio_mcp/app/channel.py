@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..engine.events import Event
+from ..engine.events import Event, Request
+from ..wire.errors import INVALID_REQUEST, RpcError
 from .jobs import Job
 
 if TYPE_CHECKING:
@@ -84,6 +85,18 @@ class LineChannel:
     @property
     def finished(self) -> bool:
         return self.connection.at_eof and self.connection.idle
+
+
+class Tokenless:
+    """The `transport` of a connection that may be anyone's and has no token, so holds no scopes."""
+
+    def __init__(self, app: "App") -> None:
+        self._tools = app.router.tools.entries
+
+    def admit(self, request: Request) -> None:
+        if (tool := self._tools.get(request.target)) and tool.scopes:
+            scopes = " ".join(sorted(tool.scopes))
+            raise RpcError(INVALID_REQUEST, f"This tool needs the scopes {scopes}, which only auth= can grant.")
 
 
 class SocketChannel(LineChannel):

@@ -286,9 +286,10 @@ class PureGateway(ABC):
             return None
         assert isinstance(value, str)
         named[key] = value.removeprefix(upstream.mark(key))
-        if kind == "tools" and isinstance(upstream.target, App) and ctx.identity is not None:
+        # As in the App itself, a caller with no token has no scopes wherever tokens could have been checked.
+        if kind == "tools" and isinstance(upstream.target, App) and ctx.connection.transport is not None:
             tool = upstream.target.router.tools.entries.get(named[key])
-            if tool is not None and not tool.scopes <= ctx.identity.scopes:
+            if tool is not None and not tool.scopes <= (ctx.identity.scopes if ctx.identity else set()):
                 raise RpcError(INVALID_PARAMS, f"This tool needs the scopes {' '.join(sorted(tool.scopes))}.")
 
         def forward(session: Session, link: Link, ctx: Context) -> Operation[Any]:

@@ -112,6 +112,11 @@ class Exchange:
             self._due = now + self._endpoint.limits.keep_alive_time
             if self.status and not self.finished:
                 self._unsent += sse.KEEP_ALIVE
+                # Notices stop with the token, and the client asks again with its next. A call may finish.
+                expires = self.head.identity and self.head.identity.claims.get("exp")
+                lapsed = isinstance(expires, int | float) and expires <= self._endpoint.settings.clock()
+                if lapsed and (self._session_id is None or self.head.method == "GET"):
+                    return self._work(events) + self.shut_down()
             elif self._session_id and self._serving and self._live and not self.finished and self._stream is None:
                 self._begin_stream()  # its status is 200 whatever comes, so a slow call can be made resumable
         return self._work(events + self.connection.advance(now))
