@@ -78,7 +78,8 @@ def _open(endpoint: Endpoint, environ: WSGIEnvironment) -> Exchange:
 def _body(environ: WSGIEnvironment, limit: int) -> bytes:
     """At most one byte over the limit. With no length, only some servers say where the input ends."""
     length = environ.get("CONTENT_LENGTH") or ""
-    wanted = min(int(length), limit + 1) if length.isdecimal() else (limit + 1) * ("wsgi.input_terminated" in environ)
+    unstated = limit + 1 if environ.get("wsgi.input_terminated") else 0
+    wanted = min(int(length), limit + 1) if length.isdecimal() else unstated
     body = bytearray()
     while len(body) < wanted and (data := environ["wsgi.input"].read(min(wanted - len(body), 1 << 20))):
         body += data

@@ -11,7 +11,7 @@ from ..engine.projection import plain
 from ..engine.questions import ELICIT, SAMPLE, SHAPES, capability_for
 from ..engine.scheduler import Operation, log
 from ..wire import types
-from ..wire.errors import LocalError, MissingCapability
+from ..wire.errors import LocalError, MissingCapability, Misuse
 from ..wire.types import Json
 from .options import ClientOptions
 
@@ -77,24 +77,30 @@ def answer(options: ClientOptions, question: Json) -> Operation[Any]:
     params: Any = msgspec.convert(question.get("params") or {}, SHAPES[method][0])
     value = yield from call(function, (params,) if method in (ELICIT, SAMPLE) else ())
     if method == ELICIT:
-        return _elicited(params, plain(value))
+        return _elicited(params, plain(value), isinstance(value, types.ElicitResult))
     if method == SAMPLE:
         text = isinstance(value, str)
         return types.CreateMessageResult("assistant", types.TextContent(value), "unknown") if text else value
     if isinstance(value, Mapping | types.ListRootsResult):
         return value
     uris = [root.absolute().as_uri() if hasattr(root, "as_uri") else root for root in value]
+    if any(isinstance(root, str) and not root.startswith("file://") for root in uris):
+        raise Misuse("on_roots returns Path objects, or URIs that start with file://.")
     return {"roots": [{"uri": root} if isinstance(root, str) else root for root in uris]}
 
 
-def _elicited(params: types.ElicitParams, value: Any) -> Any:
+def _is_result(value: Json) -> bool:
+    return value.get("action") in _ACTIONS.values() and value.keys() <= {"action", "content", "_meta"}
+
+
+def _elicited(params: types.ElicitParams, value: Any, whole: bool) -> Any:
     fields = (params.requested_schema or {}).get("properties")
     fields = fields if isinstance(fields, dict) else {}
     if value is None or isinstance(value, bool):
         value = {"action": _ACTIONS[value]}
     elif not isinstance(value, dict):
         raise TypeError("on_elicit returns the form's values, True, False, None or an ElicitResult.")
-    elif value.get("action") not in _ACTIONS.values() or not value.keys() <= {"action", "content", "_meta"}:
+    elif not whole and ("action" in fields or not _is_result(value)):
         value = {"action": "accept", "content": value}
     if value["action"] != "accept" or params.mode == "url":
         return value

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from ..wire import json
 from ..wire.envelope import SERVER_INFO
-from ..wire.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
+from ..wire.errors import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
 from ..wire.types import Json
 from .events import Request
 from .revisions import CUSTOM, METHODS, Revision
@@ -75,6 +75,8 @@ def text_result(revision: Revision, stamp: bytes, text: str) -> bytes:
 
 def structured_result(revision: Revision, stamp: bytes, data: bytes, wrapped: bool) -> bytes:
     """The text beside structured content is its JSON, never wrapped."""
+    if 0x0A in data or 0x0D in data:  # from a Raw that the handler passed on
+        data = json.one_line(data)
     structured = wrap(data) if wrapped and not revision.any_root else data
     text = json.encode_text(data.decode())
     return b"".join((_TEXT, text, b'}],"structuredContent":', structured, stamp if revision.stateless else b"", b"}"))
@@ -83,6 +85,8 @@ def structured_result(revision: Revision, stamp: bytes, data: bytes, wrapped: bo
 def project_error(revision: Revision, error: RpcError) -> RpcError:
     if revision.stateless and error.code == RESOURCE_NOT_FOUND:
         return RpcError(INVALID_PARAMS, error.message, error.data)
+    if revision.stateless and error.code in range(-32099, UNSUPPORTED_VERSION):  # reserved, or an older era's
+        return RpcError(INTERNAL_ERROR, error.message, error.data)
     return error
 
 

@@ -1,5 +1,6 @@
 """The three things that a server may ask of a client, and who can be asked them."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,6 +33,8 @@ def check(question: Any) -> None:
         raise ValueError("an elicitation has a requestedSchema or, in url mode, a url")
     if _is_form(question) and not all(isinstance(field, dict) for field in _fields(question).values()):
         raise ValueError("each of a requestedSchema's properties is an object")
+    if method == ELICIT and params.mode == "url" and not re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*:\S+", params.url):
+        raise ValueError("an elicitation's url starts with a scheme and has no white space")
     if method == SAMPLE:
         _check_tool_turns(params.messages)
 

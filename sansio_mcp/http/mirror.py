@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..wire import json
+
 # A header's name, such as "mcp-param-region", and the path to its value in a tool's arguments.
 Mirrors = dict[str, tuple[str, ...]]
 
@@ -49,6 +51,12 @@ def _marked(schema: Any, path: tuple[str, ...] | None) -> Iterator[tuple[Mapping
 
 def value_at(arguments: Any, path: tuple[str, ...]) -> Any:
     for key in path:
+        if isinstance(arguments, str):
+            # A handler is given an object that was sent as JSON text, so that must not hide a value from proxies.
+            try:
+                arguments = json.decode(json.replace_lone_surrogates(arguments.encode(errors="replace")))
+            except (ValueError, RecursionError):
+                return None
         arguments = arguments.get(key) if isinstance(arguments, Mapping) else None
     return arguments
 

@@ -153,4 +153,4 @@ def result(id: Id, encoded: bytes) -> bytes:
 def error(id: Id | None, body: Any) -> bytes:
     # MCP leaves out an id that could not be read, where plain JSON-RPC sends null.
     message = {"jsonrpc": "2.0", "error": body}
-    return json.encode(message if id is None else {"id": id, **message})
+    return json.one_line(json.encode(message if id is None else {"id": id, **message}))
