@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, Self
 
 from sansio_mcp import App, Limits
-from sansio_mcp.app.channel import OpenChannel
+from sansio_mcp.app.channel import BATCH, OpenChannel
 from sansio_mcp.app.jobs import Job
 from sansio_mcp.engine.effects import ASYNC, INLINE
 
@@ -210,7 +210,9 @@ class Link(ABC):
 
     def carry_out(self, jobs: Iterable[Job]) -> None:
         start, finished = self.runtime.start, self._flush_soon
-        for job in jobs:
+        for count, job in enumerate(jobs):
+            if count and not count % BATCH:
+                self.flush()
             start(job, finished)
         self.flush()
 

@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from .app import App
 
 
+# A runtime sends what it has after this many jobs of one read, so that the peer works on those replies, and sends
+# more requests, while the rest are run.
+BATCH = 32
+
+
 class Channel(Protocol):
     """After any call here, and after finishing a job, a runtime sends `data_to_send` and reads `deadline`.
 

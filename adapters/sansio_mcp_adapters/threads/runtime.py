@@ -18,7 +18,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 
 from sansio_mcp import Limits
-from sansio_mcp.app.channel import OpenChannel
+from sansio_mcp.app.channel import BATCH, OpenChannel
 from sansio_mcp.app.jobs import Job
 from sansio_mcp.engine.effects import ASYNC, INLINE, THREAD
 
@@ -179,8 +179,11 @@ class Link:
                     runtime.nudge()
                 self._at_eof = not data
                 self._jobs += self.channel.receive_data(data, monotonic()) if data else self.channel.receive_eof()
-                self._run_jobs(reader)
-                self._flush()
+                while True:
+                    self._run_jobs(reader)
+                    self._flush()
+                    if not self._jobs or reader != self._reader:
+                        break
                 if reader == self._reader:
                     del runtime.away[self]
                     while self._congested and not self._closed:
@@ -189,7 +192,9 @@ class Link:
     def _run_jobs(self, reader: int) -> None:
         jobs, pool, release, acquire = self._jobs, self._runtime.pool, self._lock.release, self._lock.acquire
         in_place = None if pool.full else THREAD
-        while jobs and reader == self._reader:
+        for _ in range(BATCH):
+            if not jobs or reader != self._reader:
+                return
             job = jobs.popleft()
             if job.mode is not in_place:
                 self._start(job)
