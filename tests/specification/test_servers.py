@@ -23,6 +23,7 @@ from sansio_mcp_adapters.gateway import Gateway
 from sansio_mcp_adapters.listening import Listener
 from sansio_mcp_adapters.wsgi import wsgi
 from tests import raw
+from tests.client.mocks import Http
 from tests.http.peer import headers_for, message
 from tests.http.test_endpoint import Site, codes, make_app
 from tests.needs import ROOT
@@ -434,3 +435,25 @@ def test_wsgi_keeps_to_pep_3333_and_reads_no_input_that_may_not_end(streams, siz
     response = validator(wsgi(make_app(), streams=streams))(environ, lambda status, _: statuses.append(status))
     assert (b"said" in b"".join(response), statuses) == (sized, [status])
     response.close()
+
+
+def test_a_gateway_passes_no_token_upstream():
+    async def main():
+        Gateway(app := App("gateway")).mount("up", upstream.url)
+        body = message("tools/call", {"name": "up_work"})
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(asgi(app))) as client:
+            headers = {**headers_for(body), "authorization": "Bearer secret"}
+            return await client.post("http://localhost/mcp", json=body, headers=headers)
+
+    with Http() as upstream:
+        assert "worked" in asyncio.run(main()).text
+    assert "secret" not in str(upstream.seen)
+
+
+def test_a_hidden_prompt_has_no_completions():
+    app = App("test")
+    app.prompt(lambda a: "", name="p"), app.completion("p", "a")(lambda value: ["secret"])
+    app.middleware(lambda ctx: ctx.hide(lambda _: ctx.principal != "root"))
+    params = {"ref": {"type": "ref/prompt", "name": "p"}, "argument": {"name": "a", "value": ""}}
+    root, guest = (Pair(app, principal=it).request("completion/complete", params) for it in ("root", "guest"))
+    assert (root.result["completion"]["values"], guest.error.code) == (["secret"], -32602)
