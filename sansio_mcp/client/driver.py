@@ -80,6 +80,8 @@ class Driver:
             if transport is not None:
                 yield from transport.close()
         finally:
+            if transport is not None:
+                transport.connection.receive_eof(error)  # or an unanswered probe would go on to open a session
             self.scheduler.cancel_background()
 
     # Transports

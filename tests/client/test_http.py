@@ -185,10 +185,11 @@ def test_a_lost_answer_ends_its_call_at_once_and_cancels_it(connect, lose):
         assert server.headers_of("POST")[0]["x-tenant"] == "a"
 
 
-def test_a_subscription_outlives_an_outage_while_it_is_being_renewed(connect):
+@pytest.mark.parametrize("code", [503, -32600], ids=["no store", "stopping"])
+def test_a_subscription_outlives_an_outage_while_it_is_being_renewed(connect, code):
     def listen(it):
         if server.methods().count(it.what) == 2:
-            return it.reply(503, error(it.message, 503))
+            return it.reply(503, error(it.message, code))
         params = {**it.message["params"], "_meta": {"io.modelcontextprotocol/subscriptionId": it.message["id"]}}
         it.stream({"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged", "params": params})
 

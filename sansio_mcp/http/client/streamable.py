@@ -11,7 +11,7 @@ from ...engine.revisions import CUSTOM, METHODS
 from ...engine.scheduler import Inbox, Operation, Task, log, take
 from ...engine.transport import Listener, Transport, Unsent
 from ...wire import json
-from ...wire.errors import INVALID_REQUEST, ConnectionClosed, InvalidMessage, McpError, PeerError, RpcError
+from ...wire.errors import INVALID_REQUEST, UNAVAILABLE, ConnectionClosed, InvalidMessage, McpError, PeerError, RpcError
 from ...wire.sse import EventReader
 from .. import mirror
 from ..values import HttpRequest
@@ -207,7 +207,8 @@ class HttpTransport(Transport):
                 self._watcher = watcher
                 return (yield from self._post(request.body, call, call.id))
             self.scheduler.cancel(watcher)
-        if said is not None:
+        # Behind these statuses nothing has judged the request, whatever code comes with them, so it may yet succeed.
+        if said is not None and (status not in (502, 503, 504) or said["code"] == UNAVAILABLE):
             self.traced("received", response.body)
             raise PeerError.from_wire(said)
         raise RpcError(INVALID_REQUEST, error.message) if self._may_fall_back(call) else error

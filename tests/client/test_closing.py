@@ -1,0 +1,30 @@
+from functools import partial
+from types import SimpleNamespace
+
+from sansio_mcp.client.driver import Driver
+from sansio_mcp.client.session import Session
+from sansio_mcp.engine.limits import Limits
+from sansio_mcp.engine.scheduler import Inbox, Scheduler
+from sansio_mcp.http.client.endpoint import Endpoint
+from sansio_mcp.http.client.streamable import HttpTransport
+
+
+def test_a_client_that_is_closed_while_it_negotiates_sends_nothing_more():
+    host = SimpleNamespace(now=0, clock=lambda: host.now, arm=lambda _: None)
+    scheduler, sent = Scheduler(host), []
+
+    def never_answer(request):
+        sent.append(request.headers.get("mcp-method"))
+        yield Inbox(scheduler)
+
+    carrier = SimpleNamespace(send=never_answer, close=lambda: None)
+    endpoint = Endpoint(scheduler, carrier, "http://localhost/mcp", {}, None, Limits())
+    driver = Driver(scheduler, partial(HttpTransport, endpoint), {})
+    driver.start(Session(driver).negotiate(), lambda *_: None)
+    driver.flush()
+    scheduler.spawn(driver.close())
+    scheduler.settle()
+    for host.now in range(10):
+        scheduler.advance()
+        scheduler.settle()
+    assert sent == ["server/discover"]
