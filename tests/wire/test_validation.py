@@ -57,3 +57,16 @@ def test_lookaround_works():
 def test_a_schema_that_refers_only_to_itself_does_not_crash():
     check = jsonschema_validator({"$defs": {"a": {"$ref": "#/$defs/a"}}, "$ref": "#/$defs/a", "type": "string"})
     assert check(1)
+
+
+@pytest.mark.parametrize("spell", ["#/$defs/d{}", "#a{}"])
+@pytest.mark.parametrize("wrap", [lambda ref: ref, lambda ref: {"properties": {"a": ref}}])
+def test_a_schema_whose_cost_doubles_at_each_step_is_refused(spell, wrap):
+    def chain(length):
+        steps = [{"allOf": [wrap({"$ref": spell.format(n + 1)}) for _ in range(2)]} for n in range(length)]
+        named = {f"d{n}": {**step, "$anchor": f"a{n}"} for n, step in enumerate([*steps, {"type": "object"}])}
+        return {"$ref": spell.format(0), "$defs": named}
+
+    assert jsonschema_validator(chain(8))({}) is None
+    with pytest.raises(ValueError, match="subschemas"):
+        jsonschema_validator(chain(40))
