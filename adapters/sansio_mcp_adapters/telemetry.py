@@ -1,9 +1,7 @@
 """OpenTelemetry spans for servers and clients, by the semantic conventions for MCP."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import Context as Variables
-from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,12 +9,12 @@ import msgspec
 
 from sansio_mcp import App, Context, McpError, RpcError
 from sansio_mcp.client import AsyncClient, Client, InputNeeded
-from sansio_mcp.client.driver import Driver
+from sansio_mcp.client.options import Outgoing
 from sansio_mcp.engine.events import Response
 from sansio_mcp.engine.revisions import CUSTOM, METHODS
 from sansio_mcp.engine.scheduler import Operation
 from sansio_mcp.extensions.gateway import FORWARDED_META
-from sansio_mcp.wire.errors import MissingExtra, Misuse
+from sansio_mcp.wire.errors import MissingExtra
 
 try:
     from opentelemetry import context, propagate, trace
@@ -37,10 +35,8 @@ def instrument(subject: T, tracer_provider: trace.TracerProvider | None = None) 
     tracer = trace.get_tracer("sansio_mcp", tracer_provider=tracer_provider)
     if isinstance(subject, App):
         subject.middleware(partial(_serve, tracer))
-    elif subject._session is not None:
-        raise Misuse("Instrument a client before opening it: `with instrument(connect(...)) as client`.")
     else:
-        subject._start = partial(_traced_driver, tracer, subject._start)  # type: ignore[method-assign]
+        subject.middleware(partial(_call, tracer))
     return subject
 
 
@@ -64,10 +60,10 @@ def _span(tracer: trace.Tracer, kind: trace.SpanKind, method: str, params: Mappi
         except Exception as error:
             if isinstance(error, RpcError):
                 span.set_attribute("rpc.response.status_code", str(error.code))
-            known = isinstance(error, McpError)
-            _fail(
-                span, str(getattr(error, "code", "")) if known else type(error).__name__, str(error) if known else None
-            )
+            if isinstance(error, McpError):
+                _fail(span, str(error.code), str(error))
+            else:
+                _fail(span, type(error).__name__)
             raise
 
 
@@ -89,37 +85,13 @@ def _serve(tracer: trace.Tracer, ctx: Context) -> Generator[None, Any, None]:
         context.detach(token)
 
 
-def _traced_driver(tracer: trace.Tracer, start_driver: Callable[[], Driver]) -> Driver:
-    driver = start_driver()
-    start, request = driver.start, driver.request
-
-    def traced(method: str, params: Mapping[str, Any] | None, options: Any, retry: bool = True) -> Operation[Response]:
-        if not method or not retry:
-            return (yield from request(method, params, options, retry))
-        with _span(tracer, trace.SpanKind.CLIENT, method, params or {}) as span:
-            propagate.inject(meta := dict(options.get("meta") or {}))
-            if driver.transport is not None and (server := driver.transport.connection.server) is not None:
-                span.set_attribute("mcp.protocol.version", server.version)
-            response = yield from request(method, params, options | {"meta": meta})
-            span.set_attribute("jsonrpc.request.id", str(response.call.id))
-            if response.result_as(_Outcome).is_error is True:
-                _fail(span, "tool_error")
-            return response
-
-    vars(driver).update(request=traced, start=lambda steps, done: start(_within(copy_context(), steps), done))
-    return driver
-
-
-def _within(variables: Variables, steps: Operation[Any]) -> Operation[Any]:
-    """An operation is resumed by whichever thread or task reads its reply, and must keep its caller's span."""
-    resume: Callable[[Any], Any] = steps.send
-    value: Any = None
-    while True:
-        try:
-            effect = variables.run(resume, value)
-        except StopIteration as stop:
-            return stop.value
-        try:
-            resume, value = steps.send, (yield effect)
-        except BaseException as error:
-            resume, value = steps.throw, error
+def _call(tracer: trace.Tracer, request: Outgoing, rest: Operation[Response]) -> Operation[Response]:
+    with _span(tracer, trace.SpanKind.CLIENT, request.method, request.params) as span:
+        propagate.inject(request.meta)
+        if request.server is not None:
+            span.set_attribute("mcp.protocol.version", request.server.version)
+        response = yield from rest
+        span.set_attribute("jsonrpc.request.id", str(response.call.id))
+        if response.result_as(_Outcome).is_error is True:
+            _fail(span, "tool_error")
+        return response

@@ -66,7 +66,7 @@ class Router:
             return self.methods[method], {key: value for key, value in request.params.items() if key != "_meta"}
         if not METHODS.get(method, CUSTOM).builtin:
             raise RpcError(METHOD_NOT_FOUND, f"This server has no method {method[:200]!r}.")
-        result = connection.serve(request, lambda topic: self._may_follow(topic, ctx))
+        result = connection.serve(request, lambda topic: self.may_follow(topic, ctx))
         return None if result is None else connection.encode_result(request, result)
 
     def _resource(self, uri: str, ctx: Context | None) -> tuple[Resource, Any]:
@@ -78,7 +78,7 @@ class Router:
             raise not_found(uri)
         return found
 
-    def _may_follow(self, topic: Topic, ctx: Context | None) -> bool:
+    def may_follow(self, topic: Topic, ctx: Context | None) -> bool:
         method, uri = topic
         if method == RESOURCE_UPDATED and uri is not None and ctx is not None and ctx.hides_any:
             try:

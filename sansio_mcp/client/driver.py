@@ -43,6 +43,7 @@ class Driver:
         self.ended: McpError | None = None
         self.running: set[Task] = set()
         self.listens: dict[Ticket, Transport] = {}
+        self.adopts_questions = False
         self._revisions = spoken(options.get("versions"))
         self._older_only = False
         self._first_log_level = self.log_level
@@ -136,6 +137,9 @@ class Driver:
             elif isinstance(event, StreamChunk | Notification):
                 self._notice(event)
             elif isinstance(event, InputRequired):
+                if event.call is None and self.adopts_questions:
+                    calls = [it for it in transport.connection.open_calls if METHODS.get(it.method, CUSTOM).may_ask]
+                    event.call = max(reversed(calls), key=lambda it: bool(it.owner.waiting), default=None)
                 if event.call is not None:
                     event.call.owner.put(event)
                 else:
@@ -290,11 +294,11 @@ class Driver:
     def _park(self, transport: Transport, call: Call, event: InputRequired) -> str:
         """An older server keeps the call open while it asks, so only this client can take the next round."""
         state = f"parked-{world.random(16).hex()}"
-        timer = self.scheduler.after(self.limits.answer_time, partial(self._expire, state))
+        timer = self.scheduler.after(self.limits.answer_time, partial(self.expire, state))
         self._parked[state] = transport, call, event, timer
         return state
 
-    def _expire(self, state: str) -> None:
+    def expire(self, state: str) -> None:
         if state in self._parked:
             transport, call, event, _ = self._parked.pop(state)
             transport.connection.refuse_input(event, RpcError(INTERNAL_ERROR, "Nobody answered in time."))

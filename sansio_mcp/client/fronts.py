@@ -11,6 +11,7 @@ from ..engine.scheduler import Operation, take
 from ..wire.errors import ConnectionClosed, Misuse
 from .driver import Driver
 from .listening import Listening
+from .options import Middleware
 from .session import Session
 
 P = ParamSpec("P")
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 
 class _Front:
+    _options: Any  # ClientOptions, and whatever a runtime adds to them
     _driver: Driver | None = None
     _session: Session | None = None
     _server: Server | None = None
@@ -28,6 +30,12 @@ class _Front:
         transport = self._driver and self._driver.transport
         self._server = (transport and transport.connection.server) or self._server
         return self._server or self._not_open()
+
+    def middleware(self, layer: Middleware) -> None:
+        """Put a generator function around each request, inside any added before."""
+        if self._session is not None:
+            raise Misuse("Add middleware to a client before opening it, as in `with instrument(connect(...))`.")
+        self._options["middleware"] = [*self._options.get("middleware", ()), layer]
 
     def _not_open(self) -> Any:
         if self._driver is not None:

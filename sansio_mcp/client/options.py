@@ -1,14 +1,31 @@
 """What `connect` and each call can be told. docs/clients.md describes them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from ..engine.events import Notification
+from msgspec import Struct
+
+from ..engine.events import Notification, Response
+from ..engine.handshake import Server
 from ..engine.limits import Limits
+from ..engine.scheduler import Operation
 from ..engine.transport import Trace
 from ..wire import types
 from ..wire.errors import McpError
 from ..wire.validation import Validator
+
+
+class Outgoing(Struct):
+    """A request as middleware sees it. What is added to `meta` is sent."""
+
+    method: str
+    params: Mapping[str, Any]
+    meta: dict[str, Any]
+    server: Server | None
+
+
+# A generator function that is given a request and the rest of its way, and returns `(yield from rest)`.
+Middleware = Callable[[Outgoing, Operation[Response]], Operation[Response]]
 
 
 class ClientOptions(TypedDict, total=False):
@@ -26,6 +43,7 @@ class ClientOptions(TypedDict, total=False):
     validator: Validator | None
     log_level: types.LogLevel | None
     trace: Trace | None
+    middleware: Sequence[Middleware]
     on_elicit: Callable[[types.ElicitParams], Any] | None
     on_url: Callable[[types.ElicitParams], Any] | None
     on_sample: Callable[[types.CreateMessageParams], Any] | None

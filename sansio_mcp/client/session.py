@@ -95,6 +95,15 @@ class Session:
         """Put questions to the client's callbacks. The answers have the same keys."""
         return self._driver.answer(questions)
 
+    def adopt_questions(self) -> None:
+        """Give an older server's question that names no call to any call that can carry it. All must be one user's."""
+        self._driver.adopts_questions = True
+
+    def drop_question(self, state: str) -> Operation[None]:
+        """End the call that an older server holds open for an `InputNeeded` with this state."""
+        self._driver.expire(state)
+        yield from ()
+
     # Requests
 
     def request(self, method: str, params: Arguments = None, **options: Unpack[CallOptions]) -> Operation[Json]:
@@ -124,7 +133,7 @@ class Session:
     def list_tools(self, **options: Unpack[CallOptions]) -> Operation[list[types.Tool]]:
         """Every page of them, less any that are malformed."""
         tools, known = [], {}
-        for tool in (yield from self._list("tools/list", "tools", types.Tool, options)):
+        for tool in (yield from self.list_all("tools/list", "tools", types.Tool, options)):
             support = (tool.execution or {}).get("taskSupport")
             try:
                 known[tool.name] = _Known(mirror.mirrors_of(tool.input_schema), plain(tool.output_schema), support)
@@ -140,15 +149,16 @@ class Session:
         return tools
 
     def list_prompts(self, **options: Unpack[CallOptions]) -> Operation[list[types.Prompt]]:
-        return self._list("prompts/list", "prompts", types.Prompt, options)
+        return self.list_all("prompts/list", "prompts", types.Prompt, options)
 
     def list_resources(self, **options: Unpack[CallOptions]) -> Operation[list[types.Resource]]:
-        return self._list("resources/list", "resources", types.Resource, options)
+        return self.list_all("resources/list", "resources", types.Resource, options)
 
     def list_resource_templates(self, **options: Unpack[CallOptions]) -> Operation[list[types.ResourceTemplate]]:
-        return self._list("resources/templates/list", "resourceTemplates", types.ResourceTemplate, options)
+        return self.list_all("resources/templates/list", "resourceTemplates", types.ResourceTemplate, options)
 
-    def _list(self, method: str, key: str, kind: type[T], options: CallOptions) -> Operation[list[T]]:
+    def list_all(self, method: str, key: str, kind: type[T], options: CallOptions) -> Operation[list[T]]:
+        """The items under `key` on every page, less any that are not of this kind."""
         items: list[T] = []
         cursors: set[str] = set()
         params, limits = None, self._driver.limits

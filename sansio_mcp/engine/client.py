@@ -121,6 +121,11 @@ class ClientConnection(Connection[Call]):
         """A call that sends nothing of its own, and ends with an empty result once `server` is known."""
         return self.request("", timeout=timeout, now=now)
 
+    @property
+    def open_calls(self) -> list[Call]:
+        """Oldest first."""
+        return list(self._calls)
+
     def _start(self, call: Call, now: float | None) -> Call:
         self._calls[call] = None
         if call.token is not None:

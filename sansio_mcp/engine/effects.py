@@ -1,6 +1,8 @@
 """The one thing that pure code asks of a runtime: to call a function for it."""
 
 from collections.abc import Callable, Generator
+from contextvars import Context as Variables
+from operator import call
 from typing import Any, Final, Literal, TypeAlias, TypeVar
 
 import msgspec
@@ -25,3 +27,29 @@ class Run(msgspec.Struct):
 
 
 Steps: TypeAlias = Generator[Run, Any, T]
+
+
+def carry_out(
+    steps: Generator[Any, Any, T],
+    perform: Callable[[Any], Generator[Any, Any, Any]],
+    variables: Variables | None = None,
+) -> Generator[Any, Any, T]:
+    """As `yield from steps`, but each thing that they yield goes through `perform`, and they run in `variables`."""
+    run: Callable[..., Any] = call if variables is None else variables.run
+    resume: Callable[[Any], Any] = steps.send
+    value: Any = None
+    try:
+        while True:
+            try:
+                effect = run(resume, value)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            try:
+                resume, value = steps.send, (yield from perform(effect))
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                resume, value = steps.throw, error
+    finally:
+        run(steps.close)

@@ -18,12 +18,11 @@ from ..client import InputNeeded, Session
 from ..client.listening import Listening
 from ..client.options import CallOptions, ClientOptions
 from ..engine import builtin, projection
-from ..engine.events import Event, InputRequired, Notification, Request
+from ..engine.events import Notification, Request
 from ..engine.lifecycle import OPEN
-from ..engine.revisions import CUSTOM, METHODS, NOTICES
+from ..engine.revisions import METHODS, NOTICES
 from ..engine.rounds import Readable
 from ..engine.scheduler import Operation
-from ..engine.transport import Transport
 from ..wire import json, types
 from ..wire.errors import INTERNAL_ERROR, INVALID_PARAMS, InvalidMessage, McpError, Misuse, PeerError, RpcError
 from ..wire.types import Json
@@ -159,7 +158,7 @@ class PureGateway(ABC):
         if (yield from session.negotiate()).revision.stateless:
             link.abilities = None
         else:
-            vars(session._driver)["dispatch"] = partial(_adopting, session._driver.dispatch)
+            session.adopt_questions()
         changed, seconds = partial(self._changed, link), self._limits.upstream_time
         try:
             yield from session.listen(tools=True, prompts=True, resources=True, on_change=changed, timeout=seconds)
@@ -237,7 +236,7 @@ class PureGateway(ABC):
         field, shape, key = _LISTS[method]
         items, wrapped = [], set()
         item: Json
-        for item in (yield from session._list(method, field, dict, {"capabilities": _capabilities(ctx)})):
+        for item in (yield from session.list_all(method, field, dict, {"capabilities": _capabilities(ctx)})):
             if not isinstance(name := item.get(key), str):
                 continue
             item[key] = link.upstream.mark(key) + name
@@ -336,7 +335,8 @@ class PureGateway(ABC):
                 yield from session.sleep(min(0.01 * 2**ctx.event.round.number, 1))  # the upstream is not ready
             asked = {_RELAYED + key: {**it, "about": None} for key, it in needed.questions.items()}
             state = {**ctx.remembered, _RELAYED: [needed.state, list(needed.questions)]}
-            return Asking(asked, Readable(state) if len(state) == 1 else state), partial(self._spawn, link, _drop)
+            drop = partial(self._spawn, link, Session.drop_question)
+            return Asking(asked, Readable(state) if len(state) == 1 else state), drop
         result = projection.members(response.raw)
         if "cacheScope" in result:
             result["cacheScope"] = "private"
@@ -368,7 +368,7 @@ class PureGateway(ABC):
 
         asked = [it for it in self._upstreams.values() if request.revision.stateless or it in owners.values()]
         agreed = {uri for found in (yield from self._ask(ctx, asked, watch, spare=True)) for uri in found}
-        follows = self.app.router._may_follow
+        follows = self.app.router.may_follow
         result = ctx.connection.serve(
             request, lambda topic: topic[1] in agreed if owners.get(topic[1] or "") else follows(topic, ctx)
         )
@@ -399,21 +399,6 @@ def _capabilities(ctx: Context) -> Json:
     if isinstance(extensions := capabilities.get("extensions"), dict):
         capabilities["extensions"] = {key: it for key, it in extensions.items() if not key.endswith("/tasks")}
     return capabilities
-
-
-def _adopting(dispatch: Callable[[Transport, list[Event]], None], transport: Transport, events: list[Event]) -> None:
-    """On one stream, an older server's question names no call. All are one user's, so any of them can carry it."""
-    for event in events:
-        if type(event) is InputRequired and event.call is None:
-            calls = [it for it in reversed(transport.connection._calls) if METHODS.get(it.method, CUSTOM).may_ask]
-            event.call = max(calls, key=lambda it: bool(it.owner.waiting), default=None)
-    dispatch(transport, events)
-
-
-def _drop(session: Session, state: str) -> Operation[None]:
-    """End the call that an older upstream holds open for its question."""
-    session._driver._expire(state)
-    yield from ()
 
 
 def _unasked(*_: Any) -> NoReturn:

@@ -12,6 +12,7 @@ import attrs
 from sansio_mcp import ConnectionClosed, Limits, Misuse
 from sansio_mcp.client.driver import Driver, OpenTransport
 from sansio_mcp.client.lines import LineTransport
+from sansio_mcp.client.middleware import LayeredDriver
 from sansio_mcp.client.options import ClientOptions
 from sansio_mcp.engine.effects import ASYNC, THREAD
 from sansio_mcp.engine.scheduler import Operation
@@ -167,4 +168,5 @@ def _transport_for(host: ClientHost, target: Any, options: Options, limits: Limi
 
 def driver_for(host: ClientHost, target: Any, options: Options) -> Driver:
     open_transport = _transport_for(host, target, options, options.get("limits") or Limits())
-    return Driver(host.scheduler, open_transport, options)
+    kind = LayeredDriver if options.get("middleware") else Driver
+    return kind(host.scheduler, open_transport, options)

@@ -1,8 +1,10 @@
 """Requests to one MCP endpoint: the user's headers, credentials and redirects."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeVar
 
+from ...engine.effects import Run, carry_out
 from ...engine.limits import Limits
 from ...engine.scheduler import Inbox, Operation, Scheduler
 from ...engine.transport import Transport
@@ -91,28 +93,19 @@ class Endpoint:
         return result
 
     def _carry_out(self, transport: Transport, flow: Flow[Any], outcome: Inbox) -> Operation[None]:
-        value: Any = None
-        error: Exception | None = None
         try:
-            while True:
-                step = flow.send(value) if error is None else flow.throw(error)
-                try:
-                    if isinstance(step, HttpRequest):
-                        late = RequestTimeout(self._limits.exceeded("idle_time", f"The wait for {split(step.url)[0]}"))
-                        value = yield from self._scheduler.within(self._limits.idle_time, self._fetch(step), late)
-                    else:
-                        with transport.holding_time():
-                            value = yield step
-                    error = None
-                except Exception as raised:
-                    error = raised
-        except StopIteration as stop:
-            outcome.close(stop.value)
+            outcome.close((yield from carry_out(flow, partial(self._perform, transport))))
         except Exception as raised:
             outcome.close(raised)
         finally:
-            flow.close()
             self._turn.put()
+
+    def _perform(self, transport: Transport, step: HttpRequest | Run) -> Operation[Any]:
+        if isinstance(step, HttpRequest):
+            late = RequestTimeout(self._limits.exceeded("idle_time", f"The wait for {split(step.url)[0]}"))
+            return (yield from self._scheduler.within(self._limits.idle_time, self._fetch(step), late))
+        with transport.holding_time():
+            return (yield step)
 
     def _fetch(self, request: HttpRequest) -> Operation[HttpResponse]:
         return (yield from self.whole((yield from self.carrier.send(request))))

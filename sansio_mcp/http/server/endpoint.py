@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from ...engine.effects import Run, Steps
+from ...engine.effects import Run, Steps, carry_out
 from ...engine.events import Event
 from ...engine.server import ServerConnection
 from ...engine.settings import ServerSettings
-from ..credentials import Flow, Guard, Identity
+from ..credentials import Guard, Identity
 from ..values import HttpRequest, HttpResponse
 from .exchange import Exchange
 from .head import Demands, Head, Headers, acceptable
@@ -98,20 +98,10 @@ class Endpoint:
     def identify(self, head: Head) -> Steps[Identity | HttpResponse]:
         """The guard's flow, with each of its HTTP requests as a call to make off the loop."""
         assert self.auth is not None
-        flow: Flow[Identity | HttpResponse] = self.auth.identify(head.http)
-        resume: Callable[[Any], Any] = flow.send
-        value: Any = None
-        while True:
-            try:
-                effect = resume(value)
-            except StopIteration as stop:
-                return stop.value  # type: ignore[no-any-return]
-            try:
-                resume, value = flow.send, (yield effect if isinstance(effect, Run) else Run(self._get, (effect,)))
-            except GeneratorExit:
-                raise
-            except BaseException as error:
-                resume, value = flow.throw, error
+        return carry_out(self.auth.identify(head.http), self._perform)
+
+    def _perform(self, step: HttpRequest | Run) -> Steps[Any]:
+        return (yield step if isinstance(step, Run) else Run(self._get, (step,)))
 
     def _get(self, request: HttpRequest) -> HttpResponse:
         assert self._fetch is not None, "auth= needs fetch="

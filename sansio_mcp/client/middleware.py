@@ -1,0 +1,29 @@
+"""Code around each of a client's requests. A client that has none uses the plain Driver, and pays nothing."""
+
+from collections.abc import Mapping
+from contextvars import copy_context
+from typing import Any
+
+from ..engine.effects import carry_out
+from ..engine.events import Response
+from ..engine.scheduler import Done, Operation, Task, take
+from .driver import Driver
+from .options import CallOptions, Outgoing
+
+
+class LayeredDriver(Driver):
+    def start(self, steps: Operation[Any], done: Done) -> Task:
+        # Whichever thread or task reads a reply resumes its operation, but middleware must see the caller's variables.
+        return super().start(carry_out(steps, take, copy_context()), done)
+
+    def request(
+        self, method: str, params: Mapping[str, Any] | None, options: CallOptions, retry: bool = True
+    ) -> Operation[Response]:
+        if not method or not retry:  # negotiation, or a second try from inside the middleware
+            return super().request(method, params, options, retry)
+        server = self.transport.connection.server if self.transport else None
+        outgoing = Outgoing(method, params or {}, dict(options.get("meta") or {}), server)
+        rest = super().request(method, params, {**options, "meta": outgoing.meta})
+        for layer in reversed(self.options["middleware"]):
+            rest = layer(outgoing, rest)
+        return rest
