@@ -135,7 +135,7 @@ class HttpChannel:
             if not self._unread or self._congested or self._over:
                 return []
             # h11 only reads here, and a new parser costs less than taking one through a response.
-            self._parser = h11.Connection(h11.SERVER, self._limits.header_size)
+            self._parser = h11.Connection(h11.SERVER, self._limits.header_size - 1)  # the most that is incomplete
             self._due, self._head_room = self._now + self._limits.header_time, self._limits.header_size
         parser, hungry, piece = self._parser, True, b""
         try:
