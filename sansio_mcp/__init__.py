@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import types
 from .engine.events import (
     Call,
     Cancelled,
@@ -16,7 +17,6 @@ from .engine.events import (
     StreamChunk,
 )
 from .engine.limits import Limits
-from .wire import types
 from .wire.errors import (
     ConnectionClosed,
     InvalidMessage,

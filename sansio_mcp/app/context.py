@@ -173,6 +173,8 @@ class Context:
         return bool(self.ask(questions.ELICIT, params, key=key, about=about)["action"] == "accept")
 
     @overload
+    def elicit(self, message: str, *, key: str | None = None, about: Any = None) -> str | None: ...
+    @overload
     def elicit(
         self, message: str, form: type[T], *, key: str | None = None, about: Any = None, unsealed: bool = False
     ) -> T | None: ...

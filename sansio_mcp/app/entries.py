@@ -94,7 +94,8 @@ def _described(handler: Handler, name: str, options: Mapping[str, Any], allowed:
 
 
 def name_of(function: Callable[..., Any], options: Mapping[str, Any]) -> str:
-    return str(options.get("name") or getattr(function, "__name__", "").replace("<lambda>", ""))
+    name = options.get("name") or getattr(function, "__name__", "").replace("<lambda>", "")
+    return str(getattr(name, "value", name))  # str() of an enum's member is not its value
 
 
 def plain_middleware(function: Middleware) -> Middleware:

@@ -1,7 +1,7 @@
 """Serving on asyncio."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -70,11 +70,12 @@ async def _accept(app: App, runtime: Runtime, listener: "Listener") -> None:
         await drained.wait()
 
 
-def main(app: App, listen: Any, **options: Any) -> None:
+def main(app: App, listen: Any, lifespan: Any = nullcontext, **options: Any) -> None:
     async def until_stopped() -> None:
-        serving = asyncio.create_task(serve(app, listen, **options))
-        with signals.on_stop(partial(serving.get_loop().call_soon_threadsafe, serving.cancel)):
-            await asyncio.wait([serving])
+        async with lifespan(app):
+            serving = asyncio.create_task(serve(app, listen, **options))
+            with signals.on_stop(partial(serving.get_loop().call_soon_threadsafe, serving.cancel)):
+                await asyncio.wait([serving])
         if not serving.cancelled():
             serving.result()
 

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import sys
 from types import ModuleType
+from typing import Any
 
 from sansio_mcp import App, Misuse
 
@@ -44,7 +45,7 @@ def serve(options: argparse.Namespace) -> None:
     )
 
 
-def _tls(certificate: str | None, key: str | None) -> object:
+def _tls(certificate: str | None, key: str | None) -> Any:
     import ssl
 
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
