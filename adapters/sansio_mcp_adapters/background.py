@@ -14,11 +14,11 @@ from time import monotonic
 from typing import Any
 
 from sansio_mcp import App
-from sansio_mcp.app.handler import log_failure
 from sansio_mcp.app.jobs import Job
 from sansio_mcp.app.shared import pause
 from sansio_mcp.engine.effects import ASYNC, INLINE
 from sansio_mcp.engine.store import StoreUnavailable
+from sansio_mcp.wire.errors import log_failure
 
 from .pool import Pool
 from .stores import open_store

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from sansio_mcp import App, Misuse
 from sansio_mcp.app.channel import LineChannel, Tokenless
-from sansio_mcp.app.handler import log_failure
+from sansio_mcp.app.jobs import Job
+from sansio_mcp.engine.effects import nothing
+from sansio_mcp.wire.errors import log_failure
 
 from . import stdio
 
@@ -41,7 +43,7 @@ def _is_pair(target: Any) -> bool:
 def blocking(target: Any) -> Ends:
     if target == "stdio":
         reading, writing = stdio.claim()
-        return Ends(partial(os.read, reading, stdio.READ_SIZE), partial(stdio.write_all, writing), int)
+        return Ends(partial(os.read, reading, stdio.READ_SIZE), partial(stdio.write_all, writing), nothing)
     if hasattr(target, "recv") and not hasattr(target, "cipher"):
         target.setblocking(True)
         return Ends(partial(target.recv, stdio.READ_SIZE), target.sendall, partial(_hang_up, target))
@@ -148,18 +150,14 @@ class Messages:
     """The user's `receive` and `send` as a stream of lines. Any exception of theirs means that the peer has gone."""
 
     def __init__(self, receive: Callable[[], Any], send: Callable[[str], Any], awaits: bool) -> None:
-        self._receive, self._send, self._gone = receive, send, False
-        self.ends = Ends(self._aread, self._awrite, self._aclose) if awaits else Ends(self._read, self._write, int)
+        self._receive, self._send, self.gone = receive, send, False
+        self.ends = Ends(self._aread, self._awrite, self._aclose) if awaits else Ends(self._read, self._write, nothing)
 
     def channel(self, app: App, principal: str | None, request: Any, wake: Callable[[], object]) -> LineChannel:
-        channel = LineChannel(app, wake, principal, request)
-        channel.connection.transport = Tokenless(app)
-        at_eof = channel.receive_eof
-        channel.receive_eof = lambda: channel.close() if self._gone else at_eof()  # type: ignore[method-assign]
-        return channel
+        return _MessageChannel(self, app, wake, principal, request)
 
     def _lose(self, error: Exception) -> bytes:
-        self._gone = True
+        self.gone = True
         if isinstance(error, TypeError | AttributeError | NameError):  # no library means a disconnection by these
             log_failure("the transport's receive or send", error)
         return b""
@@ -192,3 +190,16 @@ class Messages:
 
     async def _aclose(self) -> None:
         """The transport stays the user's to close."""
+
+
+class _MessageChannel(LineChannel):
+    def __init__(
+        self, messages: Messages, app: App, wake: Callable[[], object], principal: str | None, request: Any
+    ) -> None:
+        super().__init__(app, wake, principal, request)
+        self._messages = messages
+        self.connection.transport = Tokenless(app)
+
+    def receive_eof(self) -> list[Job]:
+        # A peer that has only stopped sending is still owed its replies.
+        return self.close() if self._messages.gone else super().receive_eof()

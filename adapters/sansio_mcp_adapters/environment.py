@@ -28,7 +28,10 @@ def prepare(app: "App", blocking_runtime: str | None = None, *, start: bool = Tr
     if app.shared.needed:
         from . import background
 
-        background.start(app) if start else background.attach(app)
+        if start:
+            background.start(app)
+        else:
+            background.attach(app)
 
 
 def start_once(app: "App") -> None:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from sansio_mcp import App, Limits
 from sansio_mcp.app.channel import BATCH, OpenChannel
 from sansio_mcp.app.jobs import Job
-from sansio_mcp.engine.effects import ASYNC, INLINE
+from sansio_mcp.engine.effects import ASYNC, INLINE, nothing
 
 from . import environment
 from .ends import Ends, Messages
@@ -162,10 +162,10 @@ class Link(ABC):
 
     closing = False
 
-    def __init__(self, runtime: Runtime, open_channel: OpenChannel, closed: Call = int) -> None:
+    def __init__(self, runtime: Runtime, open_channel: OpenChannel, closed: Call = nothing) -> None:
         self.runtime, self._closed = runtime, closed
         self._due: float = math.inf
-        self._cancel_timer: Call = int
+        self._cancel_timer: Call = nothing
         self._woken = self._flush_due = False
         self.channel = open_channel(self.wake)
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from sansio_mcp import App
 from sansio_mcp.app.channel import LineChannel, OpenChannel
-from sansio_mcp.app.handler import log_failure
+from sansio_mcp.engine.effects import nothing
+from sansio_mcp.wire.errors import log_failure
 
 from . import ends, stdio
 from .looping import Call, Link, Runtime
@@ -40,7 +41,7 @@ class PolledLink(Link):
     _receive: Callable[[int], bytes]
     _send: Callable[[Any], int]
 
-    def __init__(self, runtime: Poller, open_channel: OpenChannel, stream: Any, closed: Call = int) -> None:
+    def __init__(self, runtime: Poller, open_channel: OpenChannel, stream: Any, closed: Call = nothing) -> None:
         super().__init__(runtime, open_channel, closed)
         if isinstance(stream, tuple):
             self._input, self._output = stream
@@ -168,7 +169,10 @@ class Serving:
 
     def stop(self) -> None:
         """A listener finishes its open calls first, unless it is told twice."""
-        self._runtime.drain(self._app, self._done) if self._stop_accepting() else self._done()
+        if self._stop_accepting():
+            self._runtime.drain(self._app, self._done)
+        else:
+            self._done()
 
     def close(self) -> None:
         self._stop_accepting()

@@ -133,7 +133,10 @@ class _Response:
     def _start(self, jobs: Iterable[Job | None]) -> None:
         for job in jobs:
             while job is not None and job.mode is not THREAD:
-                job.refuse("wsgi") if job.mode is ASYNC else job.run()
+                if job.mode is ASYNC:
+                    job.refuse("wsgi")
+                else:
+                    job.run()
                 job = job.finish()
             if job is not None:
                 self._running += 1

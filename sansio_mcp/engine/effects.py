@@ -29,6 +29,10 @@ class Run(msgspec.Struct):
 Steps: TypeAlias = Generator[Run, Any, T]
 
 
+def nothing() -> None:
+    """For where a function is wanted and there is nothing to do."""
+
+
 def carry_out(
     steps: Generator[Any, Any, T],
     perform: Callable[[Any], Generator[Any, Any, Any]],

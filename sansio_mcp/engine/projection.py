@@ -10,6 +10,7 @@ from ..wire import json
 from ..wire.envelope import SERVER_INFO
 from ..wire.errors import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
 from ..wire.types import Json
+from ..wire.validation import DATA_KEYWORDS, NAMING_KEYWORDS
 from .events import Request
 from .revisions import CUSTOM, METHODS, Revision
 
@@ -17,9 +18,6 @@ AnyResult = Mapping[str, Any] | Struct | Raw | bytes
 
 _TEXT = b'{"content":[{"type":"text","text":'
 _CONTENT_TYPES = frozenset({"text", "image", "audio", "resource", "resource_link"})
-# In these keywords' values, "$ref" is data and no reference.
-_LITERALS = frozenset({"const", "default", "enum", "examples"})
-_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"})
 
 
 def members(result: AnyResult) -> Json:
@@ -134,8 +132,8 @@ def _moved(schema: Any, root: str) -> Any:
     for key, value in schema.items():
         if key == "$ref" and (value == "#" or (value.startswith("#/") and not value.startswith("#/$defs/"))):
             moved[key] = root + value[1:]
-        elif key in _NAMED_SCHEMAS and isinstance(value, dict):
+        elif key in NAMING_KEYWORDS and isinstance(value, dict):
             moved[key] = {name: _moved(item, root) for name, item in value.items()}
         else:
-            moved[key] = value if key in _LITERALS else _moved(value, root)
+            moved[key] = value if key in DATA_KEYWORDS else _moved(value, root)
     return moved

@@ -5,8 +5,8 @@ from typing import Any, Protocol, TypeAlias
 
 import msgspec
 
-from sansio_mcp.engine.effects import Mode
-from sansio_mcp.wire.errors import LocalError
+from ..wire.errors import LocalError
+from .effects import Mode
 
 Subscriber: TypeAlias = Callable[[bytes | None], object]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..wire import json
+from ..wire.validation import DATA_KEYWORDS, NAMING_KEYWORDS
 
 # A header's name, such as "mcp-param-region", and the path to its value in a tool's arguments.
 Mirrors = dict[str, tuple[str, ...]]
@@ -13,8 +14,6 @@ Mirrors = dict[str, tuple[str, ...]]
 _KEYWORD = "x-mcp-header"
 _TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 _LARGEST_INTEGER = 2**53 - 1
-_DATA = frozenset({"const", "default", "enum", "examples"})
-_SCHEMAS_BY_NAME = frozenset({"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"})
 
 
 def mirrors_of(schema: Mapping[str, Any]) -> Mirrors:
@@ -42,10 +41,10 @@ def _marked(schema: Any, path: tuple[str, ...] | None) -> Iterator[tuple[Mapping
         for key, value in schema.items():
             if key == _KEYWORD:
                 yield schema, path
-            elif key in _SCHEMAS_BY_NAME and isinstance(value, Mapping):
+            elif key in NAMING_KEYWORDS and isinstance(value, Mapping):
                 for name, item in value.items():
                     yield from _marked(item, (*path, name) if key == "properties" and path is not None else None)
-            elif key not in _DATA and not isinstance(value, str):
+            elif key not in DATA_KEYWORDS and not isinstance(value, str):
                 yield from _marked(value, None)
 
 

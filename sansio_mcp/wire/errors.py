@@ -104,3 +104,9 @@ class MissingExtra(LocalError, ImportError):
 
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f"{feature} needs the {extra!r} extra; install sansio-mcp with [{extra}].")
+
+
+def log_failure(label: str, error: BaseException) -> None:
+    import logging  # only now, because a server that never fails should not pay for it at start
+
+    logging.getLogger("sansio_mcp").error("Error in %s", label, exc_info=error)

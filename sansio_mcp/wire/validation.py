@@ -12,6 +12,11 @@ _SAME_VALUE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependen
 _PARTS_OF_VALUE = {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"}
 _PARTS_OF_VALUE |= {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"}
 
+# For whatever walks a schema: keywords whose value is data, however much it looks like a schema, and those whose value
+# maps names, which may look like keywords, to schemas.
+DATA_KEYWORDS = frozenset({"const", "default", "enum", "examples"})
+NAMING_KEYWORDS = frozenset({"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"})
+
 
 def locate(path: Iterable[str | int], problem: str) -> str:
     """`rows[2].name: problem`, kept short because keys can be the peer's."""

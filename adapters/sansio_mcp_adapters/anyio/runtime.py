@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from sansio_mcp import Limits
+from sansio_mcp.engine.effects import nothing
 from sansio_mcp.wire.errors import MissingExtra
 
 from ..looping import AsyncRuntime, Call
@@ -78,7 +79,7 @@ class Runtime(AsyncRuntime, Poller):
         try:
             while key in self._watched:
                 await wait(file)
-                self._watched.get(key, int)()
+                self._watched.get(key, nothing)()
         finally:
             del self.tasks[key]
             if file in self._discarded:

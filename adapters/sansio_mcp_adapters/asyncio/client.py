@@ -26,7 +26,10 @@ class _Host(looped.Host[Runtime]):
 
 def _resolve(future: asyncio.Future[T], value: T, error: BaseException | None) -> None:
     if not future.cancelled():
-        future.set_result(value) if error is None else future.set_exception(error)
+        if error is None:
+            future.set_result(value)
+        else:
+            future.set_exception(error)
 
 
 class Client(looped.AsyncClient):

@@ -13,7 +13,7 @@ from sansio_mcp.client import Session
 from sansio_mcp.client.driver import Driver
 from sansio_mcp.client.options import CallOptions
 from sansio_mcp.client.session import Arguments
-from sansio_mcp.engine.effects import ASYNC, INLINE, THREAD, Mode, Run
+from sansio_mcp.engine.effects import ASYNC, INLINE, THREAD, Mode, Run, nothing
 from sansio_mcp.engine.scheduler import Done, Operation, Scheduler, Task
 
 from ..ends import Messages
@@ -47,7 +47,7 @@ class Host(Generic[R]):
         self.scheduler = Scheduler(self)
         # With no bound, because a callback may wait on the client, and that on another callback.
         self._pool = Pool(2**31)
-        self._disarm: Call = int
+        self._disarm: Call = nothing
 
     def arm(self, deadline: float) -> None:
         self._disarm()

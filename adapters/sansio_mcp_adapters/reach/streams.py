@@ -6,7 +6,7 @@ from typing import IO, Any, NamedTuple, Protocol
 
 from sansio_mcp import ConnectionClosed
 from sansio_mcp.app.channel import OpenChannel
-from sansio_mcp.engine.effects import THREAD, Mode, Run
+from sansio_mcp.engine.effects import THREAD, Mode, Run, nothing
 from sansio_mcp.engine.scheduler import Host, Inbox, Operation, Scheduler, take
 
 from ..ends import blocking
@@ -42,7 +42,7 @@ class LinkedStream:
         self.received, self.gone = Inbox(scheduler), Inbox(scheduler)
         self.unsent: list[bytes] = []
         self.finished = False
-        self.attached = Attached(int, int)
+        self.attached = Attached(nothing, nothing)
 
     @classmethod
     def on(cls, host: ClientHost, ends: socket.socket | Pipes, close_time: float) -> Operation["LinkedStream"]:

@@ -33,7 +33,10 @@ class _Future(Future[T]):
 
     def finish(self, value: T, error: BaseException | None) -> None:
         with suppress(InvalidStateError):  # it has been cancelled
-            self.set_result(value) if error is None else self.set_exception(error)
+            if error is None:
+                self.set_result(value)
+            else:
+                self.set_exception(error)
 
     def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
         # A future is finished in the midst of the client's work, and the callback may use the client.
@@ -56,7 +59,7 @@ class Client(looped.BlockingClient):
     def step(self, timeout: float = 0) -> None:
         """Let futures, callbacks and notices move on for this long, without waiting for any one of them."""
         if self._driver is not None:
-            self._step_until(bool, timeout)
+            self._step_until(lambda: False, timeout)
 
     def _step_until(self, done: Call, timeout: float | None) -> None:
         me, end = threading.get_ident(), monotonic() + (timeout or 0)

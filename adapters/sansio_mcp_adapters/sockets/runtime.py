@@ -54,10 +54,14 @@ class Runtime(Poller):
     def watch(self, file: Any, event: int, ready: Call | None) -> None:
         calls = self._watched.pop(file, {})
         before = sum(calls)
-        calls.update({event: ready}) if ready else calls.pop(event, None)
+        if ready:
+            calls[event] = ready
+        else:
+            calls.pop(event, None)
         if calls:
             self._watched[file] = calls
-            (self.selector.modify if before else self.selector.register)(file, sum(calls), calls)
+            watch = self.selector.modify if before else self.selector.register
+            watch(file, sum(calls), calls)
         elif before:
             self.selector.unregister(file)
 

@@ -11,15 +11,15 @@ def open_store(url: str) -> Store:
     scheme, _, rest = url.partition(":")
     match scheme.lower():
         case "memory" if rest in ("", "//"):
-            from sansio_mcp_adapters.stores.memory import MemoryStore
+            from .memory import MemoryStore
 
             return MemoryStore()
         case "sqlite":
-            from sansio_mcp_adapters.stores.sqlite import SqliteStore
+            from .sqlite import SqliteStore
 
             return SqliteStore(url)
         case "redis" | "rediss" | "valkey" | "valkeys" as known if rest.startswith("//"):
-            from sansio_mcp_adapters.stores.redis import RedisStore
+            from .redis import RedisStore
 
             return RedisStore(f"{known.replace('valkey', 'redis')}:{rest}")
     # The URL is left out because it may hold a password.

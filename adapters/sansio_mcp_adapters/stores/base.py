@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 
 from sansio_mcp.engine.store import StoreUnavailable, Subscriber
+from sansio_mcp.wire.errors import log_failure
 
 
 def folder_of(key: str) -> str:
@@ -56,10 +57,8 @@ class BaseStore:
             try:
                 if (callback := callbacks.get(token)) is not None:
                     callback(data)
-            except (Exception, SystemExit):
-                import logging
-
-                logging.getLogger("sansio_mcp").exception("A subscriber to the store failed.")
+            except (Exception, SystemExit) as error:
+                log_failure("a subscriber to the store", error)
 
     def _before_fork(self) -> None:
         self._lock.acquire()

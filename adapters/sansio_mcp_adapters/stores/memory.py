@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from sansio_mcp.engine.effects import INLINE, Mode
 from sansio_mcp.engine.store import Claim, Subscriber
-from sansio_mcp_adapters.stores.base import BaseStore, encode, folder_of
+
+from .base import BaseStore, encode, folder_of
 
 
 class MemoryStore(BaseStore):

@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 from sansio_mcp.engine.store import Claim
 from sansio_mcp.wire.errors import MissingExtra, Misuse
-from sansio_mcp_adapters.stores.base import encode, folder_of
-from sansio_mcp_adapters.stores.shared import TIMEOUT, Feed, SharedStore
+
+from .base import encode, folder_of
+from .shared import TIMEOUT, Feed, SharedStore
 
 try:
     import redis

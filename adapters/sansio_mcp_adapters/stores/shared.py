@@ -8,7 +8,8 @@ from typing import Protocol
 from sansio_mcp.engine.effects import THREAD, Mode
 from sansio_mcp.engine.store import StoreUnavailable, Subscriber
 from sansio_mcp.wire.errors import Misuse
-from sansio_mcp_adapters.stores.base import BaseStore, encode
+
+from .base import BaseStore, encode
 
 TIMEOUT = 2.0
 RECONNECT_DELAY = 0.25

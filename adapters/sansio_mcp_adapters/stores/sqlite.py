@@ -11,8 +11,9 @@ from urllib.parse import unquote
 
 from sansio_mcp.engine.store import Claim
 from sansio_mcp.wire.errors import Misuse
-from sansio_mcp_adapters.stores.base import encode, folder_of
-from sansio_mcp_adapters.stores.shared import TIMEOUT, Feed, SharedStore
+
+from .base import encode, folder_of
+from .shared import TIMEOUT, Feed, SharedStore
 
 APPLICATION_ID = int.from_bytes(b"sMCP")
 SCHEMA_VERSION = 1

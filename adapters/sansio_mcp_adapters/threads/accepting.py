@@ -21,7 +21,10 @@ def serve_socket(app: App, runtime: Runtime, listener: Listener) -> None:
 
     def stop() -> None:
         nonlocal stopping
-        runtime.stop() if stopping else alarm.close()
+        if stopping:
+            runtime.stop()
+        else:
+            alarm.close()
         stopping = True
 
     def attach(peer: socket.socket) -> None:

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from sansio_mcp.app.channel import OpenChannel
 from sansio_mcp.client.driver import Driver
-from sansio_mcp.engine.effects import THREAD, Mode, Run
+from sansio_mcp.engine.effects import THREAD, Mode, Run, nothing
 from sansio_mcp.engine.scheduler import Done, Operation, Scheduler, Task
 
 from ..reach import targets
@@ -106,7 +106,7 @@ class _Host:
         self._waiting: dict[object, list[Any]] = {}  # the outcome, still empty, that each waiting thread wants
         # A link with no stream, by which the keeper keeps our time.
         self._alarm = StreamChannel(LinkedStream(self.scheduler))
-        self._alarm_link = Link(runtime, lambda wake: self._alarm, bytes, len, int)
+        self._alarm_link = Link(runtime, lambda wake: self._alarm, lambda: b"", lambda data: None, nothing)
         runtime.links.add(self._alarm_link)
 
     def arm(self, deadline: float) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import trio
 
 from sansio_mcp import App
-from sansio_mcp.app.handler import log_failure
+from sansio_mcp.wire.errors import log_failure
 
 from ..anyio.server import until_stopped
 from ..looping import Call

@@ -4,9 +4,9 @@ An annotation is read once into a `Shape`. The published schema and the checks b
 msgspec takes the first try wherever it would do exactly the same; `conform` decides whatever it refuses.
 """
 
-from sansio_mcp.app.schema.conform import InvalidValue
-from sansio_mcp.app.schema.form import Form
-from sansio_mcp.app.schema.output import Output
-from sansio_mcp.app.schema.signature import Signature
+from .conform import InvalidValue
+from .form import Form
+from .output import Output
+from .signature import Signature
 
 __all__ = ["Form", "InvalidValue", "Output", "Signature"]

@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from sansio_mcp.app.schema.shape import Shape
-from sansio_mcp.wire.json import replace_lone_surrogates
-from sansio_mcp.wire.validation import locate
+from ...wire.json import replace_lone_surrogates
+from ...wire.validation import locate
+from .shape import Shape
 
 
 class InvalidValue(ValueError):

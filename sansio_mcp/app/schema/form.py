@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sansio_mcp.app.schema.conform import InvalidValue, conform, parse
-from sansio_mcp.app.schema.reader import Reader
-from sansio_mcp.app.schema.shape import Shape, publish
-from sansio_mcp.wire import json
-from sansio_mcp.wire.validation import Validator, jsonschema_validator
+from ...wire import json
+from ...wire.validation import Validator, jsonschema_validator
+from .conform import InvalidValue, conform, parse
+from .reader import Reader
+from .shape import Shape, publish
 
 # What the specification lets each kind of field say. Other constraints are still checked in the answer.
 _ALLOWED = {

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from sansio_mcp.app.schema.conform import Mismatch, python_pattern
-from sansio_mcp.app.schema.shape import Shape
+from .conform import Mismatch, python_pattern
+from .shape import Shape
 
 _NUMBER = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 _NUMBER |= {"multiple_of": "multipleOf"}

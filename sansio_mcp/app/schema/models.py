@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from sansio_mcp.app.schema.conform import Mismatch
-from sansio_mcp.app.schema.metadata import bounded
-from sansio_mcp.app.schema.shape import Shape, adopt
-from sansio_mcp.wire import json
+from ...wire import json
+from .conform import Mismatch
+from .metadata import bounded
+from .shape import Shape, adopt
 
 _SCALARS = {"int": int, "str": str, "bool": bool, "float": float}
 _LIMITS = ("gt", "ge", "lt", "le", "min_length", "max_length")

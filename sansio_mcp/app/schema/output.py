@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from sansio_mcp.app.schema.conform import InvalidValue, conform, parse
-from sansio_mcp.app.schema.models import refuse_hidden_nan
-from sansio_mcp.app.schema.reader import Reader, encode, usable
-from sansio_mcp.app.schema.shape import publish
-from sansio_mcp.wire import json
-from sansio_mcp.wire.validation import Validator, jsonschema_validator
+from ...wire import json
+from ...wire.validation import Validator, jsonschema_validator
+from .conform import InvalidValue, conform, parse
+from .models import refuse_hidden_nan
+from .reader import Reader, encode, usable
+from .shape import publish
 
 _write = msgspec.json.Encoder().encode
 

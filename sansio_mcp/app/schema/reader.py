@@ -14,14 +14,14 @@ from typing import Annotated, Any, ForwardRef, Literal, LiteralString, TypeVar, 
 
 import msgspec
 
-from sansio_mcp.app.schema import hints
-from sansio_mcp.app.schema.conform import KINDS, RULES, Mismatch, conform, parse
-from sansio_mcp.app.schema.docstrings import read_docstring
-from sansio_mcp.app.schema.hints import EMPTY, Field
-from sansio_mcp.app.schema.metadata import Metadata, bounded, is_field_info, limit
-from sansio_mcp.app.schema.models import pydantic_mirror, pydantic_shape
-from sansio_mcp.app.schema.shape import Shape, adopt
-from sansio_mcp.wire import json
+from ...wire import json
+from . import hints
+from .conform import KINDS, RULES, Mismatch, conform, parse
+from .docstrings import read_docstring
+from .hints import EMPTY, Field
+from .metadata import Metadata, bounded, is_field_info, limit
+from .models import pydantic_mirror, pydantic_shape
+from .shape import Shape, adopt
 
 _DECIMAL = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
 # Types that are strings in JSON, by name so that uuid need not be imported: the keywords, and what is expected.

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from sansio_mcp.app.schema import hints
-from sansio_mcp.app.schema.conform import InvalidValue, conform, parse
-from sansio_mcp.app.schema.docstrings import read_docstring
-from sansio_mcp.app.schema.hints import EMPTY, Field
-from sansio_mcp.app.schema.reader import Reader, keywords, usable
-from sansio_mcp.app.schema.shape import publish
-from sansio_mcp.wire import json
-from sansio_mcp.wire.validation import Validator, jsonschema_validator
+from ...wire import json
+from ...wire.validation import Validator, jsonschema_validator
+from . import hints
+from .conform import InvalidValue, conform, parse
+from .docstrings import read_docstring
+from .hints import EMPTY, Field
+from .reader import Reader, keywords, usable
+from .shape import publish
 
 
 class Signature:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ...engine.connection import ENDED
-from ...engine.effects import Steps
+from ...engine.effects import Steps, nothing
 from ...engine.events import Event
 from ...engine.server import ServerConnection
 from ...wire import envelope, subprotocols
 from ...wire.envelope import Malformed
-from ...wire.errors import RpcError
+from ...wire.errors import RpcError, log_failure
 from ...wire.subprotocols import CBOR, JSON, Frame
 from ..credentials import Identity
 from ..values import HttpResponse
@@ -34,7 +34,7 @@ class Conversation:
         self.refusal = endpoint.screen(head)
         if self.refusal is None and offered and self.subprotocol is None:
             self.refusal = refusal(400, f"The subprotocol is {JSON} or {CBOR}.")
-        self.decided: Callable[[], object] = int  # called when `accepted` or `refusal` is set
+        self.decided: Callable[[], object] = nothing  # called when `accepted` or `refusal` is set
         self._waiting: list[Frame | Malformed] = []
         self._cleared: list[Frame | Malformed] = []
         self._waiting_size = 0
@@ -68,10 +68,8 @@ class Conversation:
         user: Any = None
         try:
             user = yield from self._endpoint.identify(self._head)
-        except Exception:
-            import logging
-
-            logging.getLogger("sansio_mcp").exception("Error in auth=")
+        except Exception as error:
+            log_failure("auth=", error)
         sound = isinstance(user, Identity | HttpResponse)
         self._judge(user if sound else refusal(500, "Internal error; the server's log has the cause."))
         self._cleared += frames if self.refusal is None else ()

@@ -227,9 +227,7 @@ class Exchange:
         except GeneratorExit:
             raise
         except BaseException as error:
-            import logging
-
-            logging.getLogger("sansio_mcp").error("Error in auth=", exc_info=error)
+            errors.log_failure("auth=", error)
             user = refusal(500, RpcError(errors.INTERNAL_ERROR, "Internal error; the server's log has the cause."))
         self.post(self._receive, body, user)
 
