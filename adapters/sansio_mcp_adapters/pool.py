@@ -11,6 +11,7 @@ Task = Callable[[], object]
 class Pool:
     def __init__(self, size: int) -> None:
         self._size = size
+        self._spare = size if size < 2**31 else 8  # a pool with no bound must not stay as large as it once was
         self._lock = threading.Lock()
         self._waiting: deque[Task] = deque()
         self._handoff: SimpleQueue[Task | None] = SimpleQueue()
@@ -57,7 +58,7 @@ class Pool:
                 task = self._waiting.popleft() if self._waiting and self._busy <= self._size else None
                 if task is None:
                     self._busy -= 1
-                    if self._closed:
+                    if self._closed or self._idle >= self._spare:
                         return
                     self._idle += 1
             task = task or self._handoff.get()
