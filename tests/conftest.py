@@ -1,9 +1,11 @@
 import json
+import ssl
+import subprocess
 
 import pytest
 
 from sansio_mcp.testing import Pair
-from tests.needs import ROOT
+from tests.needs import ROOT, program
 from tests.schemas import NEWEST, Conversation
 
 
@@ -29,3 +31,15 @@ def every_pair_fits_the_schema(monkeypatch):
 def version(request):
     """One revision of each era."""
     return request.param
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    """The contexts of a server for 127.0.0.1, and of a client that trusts it."""
+    path = tmp_path_factory.mktemp("tls") / "both.pem"
+    arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 2 -addext"
+    command = [program("openssl"), *arguments.split(), "subjectAltName=IP:127.0.0.1", "-keyout", path, "-out", path]
+    subprocess.run(command, check=True, capture_output=True)
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server.load_cert_chain(path)
+    return server, ssl.create_default_context(cafile=path)

@@ -1,6 +1,6 @@
 """Calling tools that run as tasks, in the extension's form and in that of 2025-11-25."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -21,12 +21,10 @@ from ..wire.errors import (
 )
 from ..wire.types import Json
 from . import callbacks
+from .basics import Basics
 from .callbacks import InputNeeded
 from .driver import Driver
 from .options import CallOptions
-
-if TYPE_CHECKING:
-    from .session import Session
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 # The `state=` of a question that a task has asked: this, the task's id, a space, and any state of the older form.
@@ -87,7 +85,7 @@ def declaring(driver: Driver, options: CallOptions) -> CallOptions:
 class Following:
     """One task, as one call sees it."""
 
-    def __init__(self, session: "Session", driver: Driver, id: str, options: CallOptions) -> None:
+    def __init__(self, session: Basics, driver: Driver, id: str, options: CallOptions) -> None:
         self._session, self._driver, self._id, self._options = session, driver, id, options
         self._answered: set[str] = set()
 

@@ -1,33 +1,27 @@
 """tcp://, unix:// and ws:// on every runtime, and WebSockets under ASGI."""
 
-import importlib
 import json
 import os
 import socket
 import stat
 import tempfile
-import threading
-from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import cbor2
 import pytest
-import uvicorn
-from anyio.from_thread import start_blocking_portal
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect as dial
 
 from sansio_mcp import App, Context, Limits, Misuse, types
 from sansio_mcp.wire.websocket import WebSocket
 from sansio_mcp_adapters import sockets, threads
-from sansio_mcp_adapters.asgi import asgi
 from sansio_mcp_adapters.listening import Listener
 from sansio_mcp_adapters.oauth import Identity, ResourceServer
 from tests import raw
 from tests.adapters.child import RUNTIMES
-from tests.client.harness import SERVER, listening, wait_until
+from tests.adapters.hosted import served
+from tests.client.harness import SERVER, listening
 from tests.client.server import make_app
-from tests.client.test_http import certificate  # noqa: F401
 from tests.needs import free_port
 
 CBOR = "sansio-mcp.cbor.v1"
@@ -37,25 +31,6 @@ UPGRADE = (
 )
 IMAGE = bytes(range(256)) * 40
 framed = pytest.mark.parametrize("runtime", ["trio", "asgi"])
-
-
-@contextmanager
-def served(runtime, app, listen="ws://127.0.0.1:0/mcp", **options):
-    """In this process. Gives the URL."""
-    with ExitStack() as stack:
-        if runtime == "asgi":
-            config = uvicorn.Config(asgi(app, **options), port=free_port(), log_config=None)
-            server = uvicorn.Server(config)
-            (thread := threading.Thread(target=server.run)).start()
-            stack.callback(thread.join)
-            stack.callback(setattr, server, "should_exit", True)
-            wait_until(lambda: server.started)
-            yield f"ws://127.0.0.1:{config.port}/mcp"
-        else:
-            portal = stack.enter_context(start_blocking_portal("trio" if runtime == "trio" else "asyncio"))
-            serve, urls = importlib.import_module(f"sansio_mcp_adapters.{runtime}").serve, []
-            stack.callback(portal.start_task_soon(partial(serve, app, listen, ready=urls.append, **options)).cancel)
-            yield wait_until(lambda: urls)[0]
 
 
 def ask(peer, data):
@@ -117,7 +92,7 @@ def test_an_unsafe_listener_is_refused_by_name(listen, options, named):
         Listener(App("a"), listen, **options)
 
 
-def test_wss(certificate):  # noqa: F811
+def test_wss(certificate):
     with served("trio", make_app(), "wss://127.0.0.1:0/mcp", ssl=certificate[0]) as url:
         with threads.connect(url, tls=certificate[1]) as client:
             assert client.call_tool("echo", {"text": "x" * 99_999}).content[0].text == "x" * 99_999

@@ -3,8 +3,6 @@ import itertools
 import queue
 import select
 import socket
-import ssl
-import subprocess
 import threading
 import time
 
@@ -17,7 +15,7 @@ from sansio_mcp.http.values import HttpRequest
 from sansio_mcp_adapters import threads
 from tests.client.harness import SERVER, listening, wait_until
 from tests.client.mocks import OBJECT, Handler, Http, error, result, usual
-from tests.needs import free_port, program
+from tests.needs import free_port
 
 OLDER = ["2025-11-25"]
 
@@ -290,18 +288,6 @@ def test_calls_share_one_refresh_whose_time_does_not_count(adapter):
             futures = [adapter.start(client, "work", timeout=1) for _ in range(5)]
             assert not any(future.result().is_error for future in futures)
         assert ["x-private" in headers for headers in issuer.headers_of("GET")] == [False]
-
-
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    """The contexts of a server for 127.0.0.1, and of a client that trusts it."""
-    path = tmp_path_factory.mktemp("tls") / "both.pem"
-    arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 2 -addext"
-    command = [program("openssl"), *arguments.split(), "subjectAltName=IP:127.0.0.1", "-keyout", path, "-out", path]
-    subprocess.run(command, check=True, capture_output=True)
-    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    server.load_cert_chain(path)
-    return server, ssl.create_default_context(cafile=path)
 
 
 def test_tls_is_verified(adapter, certificate):

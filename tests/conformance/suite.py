@@ -2,11 +2,17 @@
 
 import json
 import re
+import shlex
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+from tests.http.processes import uvicorn
 from tests.needs import node_module, program
+
+COMMAND = shlex.join([sys.executable, str(Path(__file__).with_name("client.py"))])
+BINDINGS = {"h11": ("tests/conformance/server.py", "{port}"), "asgi": uvicorn("tests.conformance.server:application")}
 
 
 def _cli(*arguments, timeout):

@@ -1,12 +1,7 @@
-import shlex
-import sys
-from pathlib import Path
-
 import pytest
 
 from tests.conformance import suite
-
-COMMAND = shlex.join([sys.executable, str(Path(__file__).with_name("client.py"))])
+from tests.conformance.suite import COMMAND
 
 
 @pytest.mark.parametrize(("version", "count"), [(None, 11), ("2026-07-28", 8)])

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.conformance import suite
-from tests.conformance.test_client import COMMAND
-from tests.conformance.test_server import BINDINGS
+from tests.conformance.suite import BINDINGS, COMMAND
 from tests.http.processes import serving
 
 

@@ -3,9 +3,8 @@
 import pytest
 
 from tests.conformance import suite
-from tests.http.processes import serving, uvicorn
-
-BINDINGS = {"h11": ("tests/conformance/server.py", "{port}"), "asgi": uvicorn("tests.conformance.server:application")}
+from tests.conformance.suite import BINDINGS
+from tests.http.processes import serving
 
 
 @pytest.mark.parametrize("version", [None, "2026-07-28"], ids=["all", "2026-07-28"])

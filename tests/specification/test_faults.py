@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl
 
 import anyio
 import pytest
+from tests.http.bindings import binding, peer, start  # noqa: F401
 
 from sansio_mcp import App, Context
 from sansio_mcp.app.templates import UriTemplate
@@ -14,7 +15,6 @@ from sansio_mcp_adapters import trio as on_trio
 from tests import raw
 from tests.adapters.child import RUNTIMES, Child, command
 from tests.http.peer import headers_for
-from tests.http.test_bindings import binding, peer, start  # noqa: F401
 
 
 def test_awkward_messages_over_http(peer):  # noqa: F811
