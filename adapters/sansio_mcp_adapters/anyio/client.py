@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 class Client(looped.AsyncClient):
     def _make_host(self) -> looped.Host[Runtime]:
-        return looped.Host(Runtime(targets.limits_for_runtime(self._options)))
+        return looped.Host(Runtime(targets.limits_for_runtime(self._target, self._options)))
 
     async def _wait(self, steps: Operation[T]) -> T:
         outcome: list[Any] = []

@@ -36,7 +36,7 @@ class Client(looped.AsyncClient):
     _runtime: Runtime
 
     def _make_host(self) -> _Host:
-        return _Host(Runtime(targets.limits_for_runtime(self._options)))
+        return _Host(Runtime(targets.limits_for_runtime(self._target, self._options)))
 
     async def _wait(self, steps: Operation[T]) -> T:
         future: asyncio.Future[T] = asyncio.Future(loop=self._runtime.loop)

@@ -46,9 +46,11 @@ class Options(ClientOptions, total=False):
 _OF_TARGETS = Options.__annotations__.keys() - ClientOptions.__annotations__.keys()
 
 
-def limits_for_runtime(options: Options) -> Limits:
+def limits_for_runtime(target: Any, options: Options) -> Limits:
+    # An App in this process runs on the same runtime, and its own limits bound its handlers.
+    limits = target.settings.limits if hasattr(target, "async_handlers") else options.get("limits") or Limits()
     # A client that stopped reading while its requests wait would deadlock with a server that does the same.
-    return attrs.evolve(options.get("limits") or Limits(), unsent_bytes=2**62)
+    return attrs.evolve(limits, unsent_bytes=2**62)
 
 
 def check(options: Options) -> None:

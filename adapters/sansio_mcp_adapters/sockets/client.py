@@ -45,7 +45,7 @@ class _Future(Future[T]):
 
 class Client(looped.BlockingClient):
     def _start(self) -> Driver:
-        self._runtime = runtime = Runtime(targets.limits_for_runtime(self._options))
+        self._runtime = runtime = Runtime(targets.limits_for_runtime(self._target, self._options))
         try:
             self._calls = looped.Calls(looped.Host(runtime, "sockets"), self._target, self._options)
         except BaseException:

@@ -99,8 +99,8 @@ class _Host:
     blocking: str | None = "threads"
     clock = staticmethod(monotonic)
 
-    def __init__(self, options: Options) -> None:
-        self.runtime = runtime = Runtime(targets.limits_for_runtime(options))
+    def __init__(self, target: Any, options: Options) -> None:
+        self.runtime = runtime = Runtime(targets.limits_for_runtime(target, options))
         self.scheduler = Scheduler(self)
         self.latest: _Ends | None = None
         self._waiting: dict[object, list[Any]] = {}  # the outcome, still empty, that each waiting thread wants
@@ -221,7 +221,7 @@ class Client(BlockingClient):
         return future
 
     def _start(self) -> Driver:
-        self._host = host = _Host(self._options)
+        self._host = host = _Host(self._target, self._options)
         # Requests that share a write are sent when a thread next waits, or when the keeper next runs.
         self._calls = Calls(host, self._target, self._options, lambda _: host.runtime.calls.put(self._flush))
         self._live = driver = self._calls.driver
