@@ -1,5 +1,6 @@
 """The manual is true: its code runs, its excerpts are current, and its tables match the source."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -42,3 +43,27 @@ def test_every_limit_is_documented():
 
 def test_the_state_diagram_is_the_engines_table():
     assert diagram() in (ROOT / "docs" / "engine.md").read_text()
+
+
+def test_the_reference_lists_exactly_the_public_names():
+    documented = {}
+    for heading, table in re.findall(r"^## (.*)\n\n((?:\|.*\n)+)", (ROOT / "docs/reference.md").read_text(), re.M):
+        for module in re.findall(r"`(.*?)`", heading):
+            module = "sansio_mcp_adapters" + module if module.startswith(".") else module
+            documented[module] = sorted(re.findall(r"\[`(\w+)`\]", table))
+
+    # That module also holds every message of the protocol, which users do not need.
+    assert set(documented.pop("sansio_mcp.types")) <= set(dir(importlib.import_module("sansio_mcp.types")))
+    public = {
+        ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+        for package in (ROOT / "sansio_mcp", ROOT / "adapters/sansio_mcp_adapters")
+        for path in package.rglob("*.py")
+        if "\n__all__ = " in path.read_text()
+    } - {"sansio_mcp.app.schema", "sansio_mcp.engine.world", "sansio_mcp.wire.websocket"}
+    assert documented == {module: sorted(importlib.import_module(module).__all__) for module in public}
+
+
+def test_the_site_builds_with_no_broken_link_or_unlisted_page(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
