@@ -208,7 +208,7 @@ class Reader:
 
     def record(self, annotation: Any, cls: Any) -> Shape:
         # A dataclass with no docstring is given its signature as one.
-        doc = vars(cls).get("__doc__") or ""
+        doc = cls.__doc__ or ""
         description, notes = read_docstring("" if doc.startswith(cls.__name__ + "(") else doc)
         fields = list(hints.fields(annotation, output=self.output))
         for field in fields:
