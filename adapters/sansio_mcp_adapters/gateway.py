@@ -9,7 +9,8 @@ from typing import Any, Unpack
 from sansio_mcp import App, ConnectionClosed, RequestTimeout
 from sansio_mcp.client import Session
 from sansio_mcp.engine.scheduler import Operation
-from sansio_mcp.extensions.gateway import Link, PureGateway, Upstream
+from sansio_mcp.extensions.gateway.links import Link, Links, Upstream
+from sansio_mcp.extensions.gateway.relay import PureGateway
 
 from .asyncio.client import Client
 from .reach import targets
@@ -23,9 +24,8 @@ class Gateway(PureGateway):
     """Makes `app` offer what other servers do, beside its own. Upstreams are reached on first use."""
 
     def __init__(self, app: App) -> None:
-        super().__init__(app)
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._changes: set[tuple[str, str | None]] = set()
+        self._connections = _Links(app)
+        super().__init__(app, self._connections)
 
     def mount(
         self,
@@ -41,6 +41,16 @@ class Gateway(PureGateway):
 
     async def close(self) -> None:
         """Disconnect from every upstream, as the end of the event loop also does."""
+        await self._connections.close_all()
+
+
+class _Links(Links):
+    def __init__(self, app: App) -> None:
+        super().__init__(app)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._changes: set[tuple[str, str | None]] = set()
+
+    async def close_all(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -50,7 +60,7 @@ class Gateway(PureGateway):
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _open(self, link: Link, options: Any) -> None:
+    def open(self, link: Link, options: Any) -> None:
         target, per_user = link.upstream.target, link.upstream.per_user or (lambda _: {})
         opened: asyncio.Future[Client | Exception] = asyncio.Future()
 
@@ -58,7 +68,7 @@ class Gateway(PureGateway):
             failure: Exception = ConnectionClosed("The gateway has closed this connection.")
             try:
                 async with Client(target, options | dict(per_user(link.principal))) as client:
-                    await client.run(self._begin, link)
+                    await client.run(self.begin, link)
                     opened.set_result(client)
                     await asyncio.Future()
             except Exception as error:
@@ -71,10 +81,10 @@ class Gateway(PureGateway):
 
         link.runner = self._background(hold()), opened
 
-    def _close(self, link: Link) -> None:
+    def close(self, link: Link) -> None:
         link.runner[0].cancel()
 
-    async def _run(self, work: list[tuple[Link, Callable[[Session], Operation[Any]]]], seconds: float | None) -> Any:
+    async def run(self, work: list[tuple[Link, Callable[[Session], Operation[Any]]]], seconds: float | None) -> Any:
         async def one(link: Link, operation: Callable[[Session], Operation[Any]]) -> Any:
             try:
                 async with asyncio.timeout(seconds):
@@ -88,10 +98,10 @@ class Gateway(PureGateway):
 
         return [await one(*work[0])] if len(work) == 1 else await asyncio.gather(*(one(*it) for it in work))
 
-    def _spawn(self, link: Link, operation: Callable[..., Operation[Any]], *args: Any) -> None:
-        self._background(self._run([(link, lambda session: operation(session, *args))], None))
+    def spawn(self, link: Link, operation: Callable[..., Operation[Any]], *args: Any) -> None:
+        self._background(self.run([(link, lambda session: operation(session, *args))], None))
 
-    def _announce(self, method: str, uri: str | None) -> None:
+    def announce(self, method: str, uri: str | None) -> None:
         def send() -> None:
             self._changes.remove((method, uri))
             self.app.notify(method, None if uri is None else {"uri": uri})

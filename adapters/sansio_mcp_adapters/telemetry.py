@@ -13,7 +13,7 @@ from sansio_mcp.client.options import Outgoing
 from sansio_mcp.engine.events import Response
 from sansio_mcp.engine.revisions import CUSTOM, METHODS
 from sansio_mcp.engine.scheduler import Operation
-from sansio_mcp.extensions.gateway import FORWARDED_META
+from sansio_mcp.extensions.gateway.relay import FORWARDED_META
 from sansio_mcp.wire.errors import MissingExtra
 
 try:

@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary
 from ..engine.effects import Steps
 from ..engine.server import ServerConnection
 from ..engine.store import StoreUnavailable, pack, unpack
-from ..http.server import Endpoint, Exchange
+from ..http.server import Endpoint
+from ..http.server.responder import Responder
 from ..http.server.sessions import Record
 from ..http.server.streams import Stream
 from ..wire.envelope import Envelope, parse
@@ -149,11 +150,11 @@ class Relay:
         if resumed:
             notices.post(self._replicas.renotify, notices)
 
-    def ask(self, exchange: Exchange, kind: str, id: str, subject: bytes | str) -> None:
+    def ask(self, exchange: Responder, kind: str, id: str, subject: bytes | str) -> None:
         """Replies go to the exchange's `relayed`, and if none comes it is `unclaimed`."""
         self._shared.spawn(self._ask(exchange, kind, id, subject))
 
-    def _ask(self, exchange: Exchange, kind: str, id: str, subject: bytes | str) -> Steps[None]:
+    def _ask(self, exchange: Responder, kind: str, id: str, subject: bytes | str) -> Steps[None]:
         token, replies = self._settings.random(16), 0
 
         def reply(events: bytes | None, last: bool) -> None:

@@ -6,18 +6,11 @@ from typing import Any, TypeVar, Unpack
 import msgspec
 
 from ..engine.events import Response
-from ..engine.handshake import Server
+from ..engine.handshake import Server, offers_tasks
 from ..engine.revisions import CUSTOM, METHODS
 from ..engine.scheduler import Operation, log
 from ..wire import json
-from ..wire.errors import (
-    METHOD_NOT_FOUND,
-    ConnectionClosed,
-    InvalidMessage,
-    LimitExceeded,
-    MissingCapability,
-    RpcError,
-)
+from ..wire.errors import METHOD_NOT_FOUND, ConnectionClosed, InvalidMessage, LimitExceeded, MissingCapability, RpcError
 from ..wire.types import Json
 from .driver import Driver
 from .options import CallOptions
@@ -29,6 +22,7 @@ Arguments = Mapping[str, Any] | None
 class Basics:
     def __init__(self, driver: Driver, front: Any = None) -> None:
         self._driver, self.front, self.limits = driver, front, driver.limits
+        self._has_tasks = False
 
     def negotiate(self) -> Operation[Server]:
         """Connect, if that is needed, and say what the server is."""
@@ -38,6 +32,7 @@ class Basics:
         if transport is None or transport.connection.server is None:
             raise ConnectionClosed("The server hung up as soon as it had negotiated.")
         yield from transport.ready()
+        self._has_tasks = offers_tasks(transport.connection.server)
         return transport.connection.server
 
     def send(self, method: str, params: Arguments = None, **options: Unpack[CallOptions]) -> Operation[Response]:

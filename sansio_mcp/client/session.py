@@ -7,9 +7,7 @@ from ..engine.events import Notification
 from ..engine.revisions import LOG_LEVELS
 from ..engine.scheduler import Operation
 from ..wire import json, types
-from ..wire.errors import (
-    Misuse,
-)
+from ..wire.errors import Misuse
 from ..wire.types import Json
 from .basics import Arguments
 from .listening import Listening

@@ -5,20 +5,11 @@ from typing import Any
 import msgspec
 
 from ..engine import questions
-from ..engine.handshake import Server
-from ..engine.revisions import declares
+from ..engine.handshake import TASKS
 from ..engine.scheduler import Operation
 from ..http.client.values import HttpError
 from ..wire import types
-from ..wire.errors import (
-    UNAVAILABLE,
-    ConnectionClosed,
-    InvalidMessage,
-    LocalError,
-    McpError,
-    PeerError,
-    RequestTimeout,
-)
+from ..wire.errors import UNAVAILABLE, ConnectionClosed, InvalidMessage, LocalError, McpError, PeerError, RequestTimeout
 from ..wire.types import Json
 from . import callbacks
 from .basics import Basics
@@ -26,7 +17,6 @@ from .callbacks import InputNeeded
 from .driver import Driver
 from .options import CallOptions
 
-EXTENSION = "io.modelcontextprotocol/tasks"
 # The `state=` of a question that a task has asked: this, the task's id, a space, and any state of the older form.
 STATE = "sansio-mcp-task "
 
@@ -58,11 +48,6 @@ class _State(msgspec.Struct, rename="camel"):
     error: Any = None
 
 
-def offered(server: Server) -> bool:
-    path = ("extensions", EXTENSION) if server.revision.stateless else ("tasks", "requests", "tools", "call")
-    return declares(server.capabilities, path)
-
-
 def id_in(state: str | None) -> str | None:
     return state.removeprefix(STATE).rpartition(" ")[0] if state and state.startswith(STATE) else None
 
@@ -78,7 +63,7 @@ def declaring(driver: Driver, options: CallOptions) -> CallOptions:
     """Only these calls declare the extension, so no other is handed a task that nothing would wait for."""
     own = options.get("capabilities")
     capabilities = dict(callbacks.capabilities_of(driver.options) if own is None else own)
-    capabilities["extensions"] = {**capabilities.get("extensions", {}), EXTENSION: {}}
+    capabilities["extensions"] = {**capabilities.get("extensions", {}), TASKS: {}}
     return {**options, "capabilities": capabilities}
 
 

@@ -7,7 +7,6 @@ import attrs
 from msgspec import UNSET
 
 from ..engine.events import Call, Response
-from ..engine.handshake import Server
 from ..engine.projection import plain
 from ..engine.scheduler import Inbox, Operation, log
 from ..http import mirror
@@ -50,12 +49,6 @@ class Tools(Basics):
         super().__init__(driver, front)
         self._validator = driver.options.get("validator", jsonschema_validator)
         self._looking_up: Inbox | None = None
-        self._has_tasks = False
-
-    def negotiate(self) -> Operation[Server]:
-        server = yield from super().negotiate()
-        self._has_tasks = tasks.offered(server)
-        return server
 
     def list_tools(self, **options: Unpack[CallOptions]) -> Operation[list[types.Tool]]:
         """Every page of them, less any that are malformed."""

@@ -10,7 +10,9 @@ from ..wire.envelope import SERVER_INFO
 from ..wire.errors import InvalidMessage, McpError, RpcError
 from ..wire.types import DiscoverResult, InitializeResult, Json
 from .events import Response
-from .revisions import Revision
+from .revisions import Revision, declares
+
+TASKS = "io.modelcontextprotocol/tasks"
 
 # Only a 2026 server sends these, so they rule out falling back.
 _STATELESS_ERRORS = frozenset({errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY, errors.UNSUPPORTED_VERSION})
@@ -76,3 +78,8 @@ def _common(revisions: Mapping[str, Revision], offered: Any) -> Revision | McpEr
             return revision
     message = f"No protocol version in common: the server speaks {offered}, and this client {list(revisions)}."
     return RpcError(errors.UNSUPPORTED_VERSION, message, {"supported": offered, "requested": next(iter(revisions))})
+
+
+def offers_tasks(server: Server) -> bool:
+    path = ("extensions", TASKS) if server.revision.stateless else ("tasks", "requests", "tools", "call")
+    return declares(server.capabilities, path)

@@ -8,9 +8,9 @@ import subprocess
 import sys
 
 import pytest
-from tests.http.bindings import COMMANDS, OURS, environment
 
 from tests.http import bindings
+from tests.http.bindings import COMMANDS, OURS, environment
 from tests.http.peer import Peer, Reply, headers_for, message, read_until
 from tests.http.processes import listening, serving, until
 from tests.needs import program

@@ -7,9 +7,8 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from tests.adapters.hosted import served
-
 from sansio_mcp import App
+from tests.adapters.hosted import served
 from tests.needs import node_module, program
 
 

@@ -5,7 +5,6 @@ from urllib.parse import parse_qsl
 
 import anyio
 import pytest
-from tests.http.bindings import binding, peer, start  # noqa: F401
 
 from sansio_mcp import App, Context
 from sansio_mcp.app.templates import UriTemplate
@@ -14,6 +13,7 @@ from sansio_mcp_adapters import asyncio as on_asyncio
 from sansio_mcp_adapters import trio as on_trio
 from tests import raw
 from tests.adapters.child import RUNTIMES, Child, command
+from tests.http.bindings import binding, peer, start  # noqa: F401
 from tests.http.peer import headers_for
 
 

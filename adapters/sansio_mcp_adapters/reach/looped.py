@@ -7,11 +7,10 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
-from sansio_mcp.client.basics import Arguments
-
 from sansio_mcp import ConnectionClosed, Misuse, client, types
 from sansio_mcp.app.channel import OpenChannel
 from sansio_mcp.client import Session
+from sansio_mcp.client.basics import Arguments
 from sansio_mcp.client.driver import Driver
 from sansio_mcp.client.options import CallOptions
 from sansio_mcp.engine.effects import ASYNC, INLINE, THREAD, Mode, Run, nothing

@@ -2,84 +2,30 @@
 
 from collections.abc import Callable
 from types import GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...engine import negotiation
-from ...engine.connection import ENDED, ONGOING
+from ...engine.connection import ENDED
 from ...engine.effects import Steps
 from ...engine.events import Event, Request
-from ...engine.lifecycle import ASKING
-from ...engine.server import ServerConnection
-from ...engine.store import StoreUnavailable
 from ...wire import envelope, errors, json, sse
-from ...wire.envelope import NO_META, NO_PARAMS, Envelope, Id, Malformed
+from ...wire.envelope import NO_META, NO_PARAMS, Envelope, Malformed
 from ...wire.errors import RpcError
 from ..credentials import Identity
 from ..values import HttpResponse
-from .head import Head
-from .replies import EVENTS, JSON, Fields, fields_of, refusal, status_of
-from .sessions import Record, Relay
-from .streams import STANDING, Stream
-
-if TYPE_CHECKING:
-    from .endpoint import Endpoint
-
-_NO_SESSION = "The session is unknown, or has ended; send initialize to start another."
-_CANNOT_ASK = (
-    "This call has a question, and a client before 2026-07-28 can be asked only on an open event stream. Use a newer "
-    "client, or serve with asgi(app), wsgi(app, streams=True) or --listen, to a client that accepts text/event-stream."
-)
-_KEPT = "Limits.resume_time and Limits.resume_bytes bound what is."
-_ELSEWHERE = "If it was another process's, route each session to one process, or share a store (store=, --store)."
+from .older import InSession
+from .replies import JSON, refusal
+from .sessions import Relay
+from .streams import STANDING
 
 
-class Exchange:
+class Exchange(InSession):
     """Give it the body, carry out the work, and send `data_to_send` once `status` is set, until it is `finished`.
 
     An older client's request can outlast its response, so go on until it is `settled`: call `advance` at `deadline`
     and when woken, and `data_to_send` after any work. One thread uses it at a time; others `post`.
     """
 
-    __slots__ = (
-        "_due",
-        "_endpoint",
-        "_inbox",
-        "_live",
-        "_record",
-        "_request",
-        "_serving",
-        "_session_id",
-        "_stream",
-        "_unsent",
-        "_wake",
-        "connection",
-        "finished",
-        "head",
-        "headers",
-        "request_id",
-        "settled",
-        "status",
-    )  # fmt: skip
-
-    def __init__(self, endpoint: "Endpoint", head: Head) -> None:
-        self._endpoint, self.head = endpoint, head
-        self.connection = ServerConnection(endpoint.settings)
-        self.connection.transport = head
-        self.status = 0
-        self.headers: Fields = ()
-        self.finished = self.settled = self._serving = False
-        self.request_id: Id | None = None
-        self._request: Request | None = None
-        self._record: Record | None = None
-        self._session_id: str | None = None
-        self._stream: Stream | None = None
-        self._wake: Callable[[], object] | None = None
-        self._inbox: list[tuple[Callable[..., list[Event] | None], tuple[Any, ...]]] = []
-        self._live = endpoint.streams  # whether the response may be held open
-        self._unsent = b""
-        self._due = 0.0
-
-    # What a binding calls
+    __slots__ = ()
 
     def watch(self, wake: Callable[[], object]) -> None:
         """`wake` is called from any thread. If this comes after `receive`, `advance` once for what came between."""
@@ -169,45 +115,6 @@ class Exchange:
             return self.abandon()
         return [] if self.settled else self._work(self.connection.shut_down())
 
-    def reply(self, response: HttpResponse) -> None:
-        """Answer with this, in place of anything from the engine."""
-        self._respond(response.status, fields_of(response), response.body)
-
-    # What other exchanges call
-
-    def post(self, function: Callable[..., list[Event] | None], *args: Any) -> None:
-        self._inbox.append((function, args))
-        self.wake()
-
-    def wake(self) -> None:
-        if self._wake is not None:
-            self._wake()
-
-    def cancel(self, reason: str | None) -> None:
-        """Post this."""
-        for request in self.connection.open_requests:
-            self.connection.cancel(request, reason)
-
-    def relayed(self, events: bytes, last: bool) -> None:
-        """Post this: the process that has the call took our answer, or sends the next part of its stream."""
-        if self.head.method == "POST" or (last and not events and not self.status):
-            return self._respond(202 if self.head.method == "POST" else 204, (), b"")
-        self._begin_events()
-        self._unsent += events or sse.KEEP_ALIVE
-        if last:
-            self._settle()
-
-    def unclaimed(self, asked: bool) -> None:
-        """Post this: no process has the call, or else the store is down and none could be asked."""
-        if self.status:
-            self._settle()
-        elif not asked:
-            self.reply(refusal(503, errors.unavailable()))
-        elif self.head.method == "POST":
-            self.reply(refusal(400, "No question on any replica awaits this answer."))
-        else:
-            self.reply(refusal(410, f"That stream is not kept on any replica; {_KEPT}"))
-
     # Receiving
 
     def _work(self, events: list[Any]) -> list[Any]:
@@ -242,13 +149,6 @@ class Exchange:
     def _read_record(self, relay: Relay, body: bytes, user: Any) -> Steps[None]:
         self._record = yield from relay.read(self.head.text(b"mcp-session-id") or "")
         self.post(self._dispatch, body, user)
-
-    def _through_store(self, steps: Steps[None], response: HttpResponse) -> Steps[None]:
-        try:
-            yield from steps
-        except StoreUnavailable:
-            response = refusal(503, errors.unavailable())
-        self.post(self.reply, response)
 
     def _dispatch(self, body: bytes, user: Any) -> list[Event]:
         connection = self.connection
@@ -316,169 +216,10 @@ class Exchange:
         named = message.kind != "response" and message.code != errors.PARSE_ERROR
         return refusal(400, RpcError(message.code, message.reason), message.id if named else None)
 
-    def _enter_session(self, request_id: Id | None) -> HttpResponse | None:
-        connection, id = self.connection, self.head.text(b"mcp-session-id")
-        version = self.head.text(b"mcp-protocol-version")
-        if id is None:
-            return refusal(400, "Mcp-Session-Id is missing; send initialize first.")
-        if version is not None and version not in connection.settings.revisions:
-            return refusal(400, negotiation.unsupported_version(connection.settings, version), request_id)
-        connection.session = self._endpoint.sessions.enter(id, connection.principal, self)
-        if connection.session is not None and self._record is not None:
-            self._endpoint.sessions.sync(id, self._record)
-        if connection.session is None or (self._record is not None and self._record.ended):
-            return refusal(404, _NO_SESSION, request_id)
-        self._session_id = id
-        return None
-
-    def _answer(self, message: Envelope, data: bytes) -> list[Event] | HttpResponse:
-        if self._session_id and self._endpoint.sessions.answer(self._session_id, message, data):
-            return HttpResponse(202)
-        if message.result is None and message.error is None:
-            return refusal(400, "A message has a method, a result or an error.", message.id)
-        if self._session_id and self._endpoint.relay and self._endpoint.streams:
-            self._endpoint.relay.ask(self, "answer", self._session_id, data)
-            return []
-        return refusal(400, f"No question here awaits this answer. {_ELSEWHERE}")
-
     def _notification(self, message: Envelope, data: bytes) -> list[Any]:
         if message.method == "notifications/cancelled" and self._session_id:
-            params = json.decode(data).get("params") or {}
-            id, reason = params.get("requestId"), params.get("reason")
-            if isinstance(id, int | str) and not isinstance(id, bool):
-                cancellation, relay = (
-                    (self._session_id, id, reason if isinstance(reason, str) else None),
-                    self._endpoint.relay,
-                )
-                if not self._endpoint.sessions.cancel(*cancellation) and relay is not None:
-                    return [self._through_store(relay.cancel(*cancellation), HttpResponse(202))]
+            elsewhere = self._cancel_in_session(self._session_id, json.decode(data).get("params") or {})
+            if elsewhere is not None:
+                return [elsewhere]
         self._respond(202, (), b"")
         return self.connection.receive_parsed(message, data)
-
-    def _get_or_delete(self) -> list[Any] | HttpResponse:
-        if b"mcp-session-id" not in self.head.headers and self.head.method == "GET":
-            return refusal(405, "GET needs an Mcp-Session-Id; POST a message instead.", allow="POST")
-        if (refused := self._enter_session(None)) is not None:
-            return refused
-        sessions, id, event_id = self._endpoint.sessions, self._session_id, self.head.text(b"last-event-id")
-        session = self.connection.session
-        assert id is not None and session is not None
-        relay = self._endpoint.relay
-        if self.head.method == "DELETE" and relay is not None:
-            return [self._through_store(relay.end(id), HttpResponse(200))]
-        if self.head.method == "DELETE":
-            sessions.end(id)
-            return HttpResponse(200)
-        stream = sessions.streams.find(id, event_id)
-        if stream is None and event_id and not event_id.startswith(STANDING):
-            if relay is None:
-                return refusal(410, f"That stream is not kept here; {_KEPT} {_ELSEWHERE}")
-            relay.ask(self, "resume", id, event_id)
-            return []
-        if stream is None:
-            notices = ServerConnection(self.connection.settings, self.connection.principal)
-            notices.join(session)
-            stream = sessions.streams.open(id, None, notices)
-            if relay is not None:
-                relay.took_standing(id, notices, resumed=bool(event_id), synced=self._record is not None)
-        if stream.drained:
-            return HttpResponse(204)  # which tells a client of event streams to stop reconnecting
-        self._read_from(stream)
-        if stream.notices is not None:
-            self.connection = stream.notices
-            self.connection.wake, self.connection.congested = self._wake, False
-        return []
-
-    # Sending
-
-    def _collect(self, routed: list[tuple[bytes, Request | None, int | None]] | None) -> None:
-        """Move what the engine has for our request into the response, or into its stream."""
-        connection, head = self.connection, self.head
-        if routed is None:
-            if connection.open_requests[0].phase is ASKING:
-                connection.close()
-                self.reply(refusal(200, RpcError(errors.INTERNAL_ERROR, _CANNOT_ASK), self.request_id))
-            return
-        ended = connection.idle
-        if not head.admitted and self._request is not None and routed and routed[-1][2] == ENDED:
-            try:
-                head.admit(self._request)  # middleware has answered in the tool's place
-            except RpcError as error:
-                routed[-1] = envelope.error(self.request_id, error.to_wire()), self._request, error.code
-        if not self.status and routed and routed[-1][2] is not ONGOING and not (head.letting_go and self._live):
-            message, owner, code = routed[-1]
-            if head.refusal is not None:
-                return self.reply(head.refusal)
-            status = 200 if code == ENDED else status_of(code or 0, self._session_id is not None, owner is not None)
-            if code == ENDED and self._session_id is None and connection.session is not None:
-                id = self._endpoint.sessions.issue(connection.session, connection.principal)
-                self.headers += ((b"mcp-session-id", id.encode()),)
-            if (len(routed) == 1 and head.takes_json) or status != 200 or not head.takes_events:
-                return self._respond(status, JSON, message)
-        # The connection of `initialize` is also sent change notices, which belong on the standing stream.
-        messages = [message for message, owner, code in routed if owner is not None or code is not ONGOING]
-        if self._session_id is not None and self._live:
-            self._write_resumable(messages, ended)
-        elif messages or ended:
-            self._begin_events()
-            self._unsent += b"".join(map(sse.encode, messages))
-            if ended:
-                self._settle()
-
-    def _write_resumable(self, messages: list[bytes], ended: bool) -> None:
-        if self._stream is None and (messages or (self.head.letting_go and not self.finished)):
-            self._begin_stream()
-        if self._stream is not None and (messages or ended):
-            self._endpoint.sessions.streams.write(self._stream, messages, self, ended)
-        if ended:
-            self._serving = False
-            if self._stream is None:  # cancelled before anything was sent
-                self._respond(200, EVENTS, b"")
-
-    def _begin_events(self) -> None:
-        if not self.status:
-            self.status, self.headers = 200, EVENTS + self.headers
-
-    def _begin_stream(self) -> None:
-        assert self._session_id is not None
-        self._stream = self._endpoint.sessions.streams.open(self._session_id, self)
-        if not self.finished:
-            self._read_from(self._stream)
-
-    def _read_from(self, stream: Stream) -> None:
-        assert self.connection.session is not None
-        self._stream = stream
-        self._endpoint.sessions.streams.attach(stream, self)
-        self._begin_events()
-        self._unsent += stream.opening("primed_streams" in self.connection.session.revision.features)
-
-    def _superseded(self) -> bool:
-        """Whether the standing stream, and with it our connection, has gone to a later GET."""
-        return self._stream is not None and self._stream.name == STANDING and self._stream.reader is not self
-
-    def _relay(self, stream: Stream) -> None:
-        streams = self._endpoint.sessions.streams
-        if stream.name == STANDING and not self._superseded() and (notices := self.connection.messages_to_send()):
-            streams.write(stream, notices, self, last=False)
-        self._unsent += streams.read(stream, self)
-        if stream.reader is not self or stream.drained or self.head.letting_go:
-            self._finish()
-        if self.finished and not self._serving:
-            self._settle()
-
-    def _respond(self, status: int, headers: Fields, body: bytes) -> None:
-        self.status, self.headers, self._unsent = status, headers + self.headers, body
-        self._settle()
-
-    def _finish(self) -> None:
-        self.finished = True
-        if self._stream is not None:
-            self._endpoint.sessions.streams.detach(self._stream, self)
-
-    def _settle(self) -> None:
-        self.finished = self.settled = True
-        self._serving = False
-        if self._session_id is not None:
-            self._finish()
-            self._endpoint.sessions.leave(self._session_id, self)
-            self._inbox.clear()

@@ -23,7 +23,7 @@ from ...wire.types import Json
 from .streams import Streams
 
 if TYPE_CHECKING:
-    from .exchange import Exchange
+    from .responder import Responder
 
 _FORMAT = "1"
 # The id goes in a header of every request, and proxies refuse long ones.
@@ -52,7 +52,7 @@ class Relay(Protocol):
     def end(self, id: str) -> Steps[None]: ...
     def cancel(self, id: str, request_id: Id, reason: str | None) -> Steps[None]: ...
     def took_standing(self, id: str, notices: ServerConnection, resumed: bool, synced: bool) -> None: ...
-    def ask(self, exchange: "Exchange", kind: str, id: str, subject: bytes | str) -> None: ...
+    def ask(self, exchange: "Responder", kind: str, id: str, subject: bytes | str) -> None: ...
 
 
 class _Held(msgspec.Struct):
@@ -70,7 +70,7 @@ class Sessions:
         self._settings, self._lock = settings, lock
         self._held: OrderedDict[str, _Held] = OrderedDict()  # least recently used first
         self._ended: OrderedDict[str, None] = OrderedDict()  # by digest
-        self._unattended: set[Exchange] = set()
+        self._unattended: set[Responder] = set()
 
     def issue(self, session: Session, principal: str | None) -> str:
         """Nothing is held until the id is used."""
@@ -81,7 +81,7 @@ class Sessions:
         text = f"{_FORMAT}.{base64.urlsafe_b64encode(json.encode(hint)).decode().rstrip('=')}"
         return f"{text}.{_digest(text, principal)}"
 
-    def enter(self, id: str, principal: str | None, exchange: "Exchange") -> Session | None:
+    def enter(self, id: str, principal: str | None, exchange: "Responder") -> Session | None:
         """The session, or None if there is no such one for this principal. The exchange must `leave` it."""
         text, _, digest = id.rpartition(".")
         if len(id) > _LONGEST_ID or digest != _digest(text, principal):
@@ -96,7 +96,7 @@ class Sessions:
             self._evict()
             return held.session
 
-    def keep(self, exchange: "Exchange") -> bool:
+    def keep(self, exchange: "Responder") -> bool:
         """Whether a call whose client has gone may carry on. No cap on connections bounds these."""
         with self._lock:
             if len(self._unattended) < self._settings.limits.open_requests:
@@ -119,7 +119,7 @@ class Sessions:
                 return True
             return False
 
-    def leave(self, id: str, exchange: "Exchange") -> None:
+    def leave(self, id: str, exchange: "Responder") -> None:
         with self._lock:
             self._unattended.discard(exchange)
             if id in self._held:
@@ -151,7 +151,7 @@ class Sessions:
             if len(self._ended) > self._settings.limits.sessions:
                 self._ended.popitem(last=False)
 
-    def _exchanges(self, id: str) -> list["Exchange"]:
+    def _exchanges(self, id: str) -> list["Responder"]:
         with self._lock:
             return list(self._held[id].exchanges) if id in self._held else []
 

@@ -11,7 +11,7 @@ from ...engine.settings import ServerSettings
 from ...wire import sse
 
 if TYPE_CHECKING:
-    from .exchange import Exchange
+    from .responder import Responder
 
 # The name of the stream that carries a session's change notices. Any other carries one request.
 STANDING = "get"
@@ -26,7 +26,7 @@ class Stream(Struct, eq=False):
     session_id: str
     name: str
     # A request's stream is written by its exchange until it ends. The standing one has a connection instead.
-    writer: "Exchange | None" = None
+    writer: "Responder | None" = None
     notices: ServerConnection | None = None
     reader: Reader | None = None
     events: list[bytes] = []
@@ -59,7 +59,7 @@ class Streams:
         self._unread: OrderedDict[Stream, float] = OrderedDict()  # those with no reader, and since when
         self._size = 0
 
-    def open(self, session_id: str, writer: "Exchange | None", notices: ServerConnection | None = None) -> Stream:
+    def open(self, session_id: str, writer: "Responder | None", notices: ServerConnection | None = None) -> Stream:
         token = self._settings.random(8).hex()
         name, label = (token, token) if notices is None else (STANDING, f"{STANDING}.{token}")
         stream = Stream(session_id, name, writer, notices, label=label)
@@ -99,7 +99,7 @@ class Streams:
                     # Until the client is back, only the latest notice of each topic waits for it.
                     stream.notices.wake, stream.notices.congested = None, True
 
-    def write(self, stream: Stream, messages: list[bytes], writer: "Exchange", last: bool) -> None:
+    def write(self, stream: Stream, messages: list[bytes], writer: "Responder", last: bool) -> None:
         with self._lock:
             if self._size > self._limits.resume_bytes:
                 self._make_room()
