@@ -1,13 +1,16 @@
 """What tests need from outside the project. Its absence is a skip for a contributor and a failure in CI."""
 
+import itertools
 import os
 import shutil
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
+_TRIED = itertools.count()
 
 
 def missing(reason):
@@ -32,6 +35,10 @@ def spec():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ports that the system hands out, or another process could be given it before a server binds it."""
+    first = 10_100 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8 * 700
+    for _ in range(700):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", first + (os.getpid() * 97 + next(_TRIED)) % 700))
+            return probe.getsockname()[1]
+    raise OSError(f"No port from {first} to {first + 699} is free.")

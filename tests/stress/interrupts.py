@@ -20,6 +20,7 @@ from functools import partial
 from sansio_mcp_adapters import run
 from tests import raw
 from tests.http.peer import Peer, message
+from tests.needs import free_port
 from tests.stress.census import processes
 from tests.stress.client import PARROT, Host
 from tests.stress.server import make_app
@@ -72,9 +73,7 @@ def serving(runtime, moment):
     if moment % 2:
         calls = b"".join(raw.call("add", n, a=n, b=1) for n in range(100))
         return partial(run, make_app(runtime), runtime=runtime), lambda stdin, _: stdin.sendall(calls)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
 
     def load(_, stack):
         peer = stack.enter_context(Peer(port))

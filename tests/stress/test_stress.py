@@ -104,10 +104,10 @@ def test_a_client_that_never_reads_costs_bounded_memory_and_holds_up_nobody(runt
         with suppress(TimeoutError):
             for number in range(UNREAD * 5):
                 deaf.sendall(over_http if scheme == "http" else raw.call("blob", number, size=100_000))
-        sizes = [0]
-        until(
-            lambda: holdings(server) and sizes.append(status(server.pid, "VmHWM") * 1024) or len(set(sizes[-5:])) == 1
-        )
+        sizes = []
+        while len(sizes) < 5 or sizes[-5] != sizes[-1]:
+            assert holdings(server)
+            sizes.append(status(server.pid, "VmHWM") * 1024)
         print(f"{(sizes[-1] - before) / MIB:.1f} MiB for {number + 1} unread replies of 100 kB")
         assert sizes[-1] - before < 64 * MIB
 
@@ -136,8 +136,8 @@ def test_every_one_of_many_open_connections_is_served(runtime):
 
 
 def test_headers_that_trickle_in_are_cut_off_while_others_are_served(runtime):
-    with served(runtime, "http", f"header_time={3 if FULL else 0.3}", peers=SLOW) as server, leaking_nothing(server):
-        with Peer(server.port) as peer:
+    with served(runtime, "http", f"header_time={3 if FULL else 0.3}", peers=SLOW) as server:  # noqa: SIM117
+        with leaking_nothing(server), Peer(server.port) as peer:
             slow, deadline = [], time.monotonic() + 60
             for _ in range(SLOW):
                 slow.append(each := peer.socket())
