@@ -128,6 +128,7 @@ def test_every_one_of_many_open_connections_is_served(runtime):
                 sockets += [peer.socket() for _ in range(100)]
                 holdings(server)  # so that the kernel's queue of connections never overflows
             for each in sockets:
+                each.settimeout(120)  # one turn of a loop may read them all before any is answered
                 each.sendall(ADD)
             for each in sockets:
                 assert read_until(each, b'"structuredContent":3').startswith(b"HTTP/1.1 200")
