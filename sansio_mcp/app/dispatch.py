@@ -11,7 +11,8 @@ from ..engine.server import ServerConnection
 from ..engine.store import StoreUnavailable
 from ..wire import json
 from ..wire.errors import Misuse, RpcError, unavailable
-from .context import LATER, Context, Middleware, Suspended, Unwind
+from .asking import Unwind
+from .context import LATER, Context, Middleware, Suspended
 from .handler import Environment, Handler, Outcome, failure, interrupts, log_failure
 from .jobs import Job, advance, reply
 from .router import Router

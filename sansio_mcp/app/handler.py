@@ -13,7 +13,8 @@ from ..engine.server import ServerConnection
 from ..wire import types
 from ..wire.errors import INTERNAL_ERROR, INVALID_PARAMS, McpError, Misuse, PeerError, RpcError
 from ..wire.validation import Validator
-from .context import Asking, Context, Unwind
+from .asking import Asking, Unwind
+from .context import Context
 from .schema import InvalidValue, Signature
 
 # An encoded result, an error, or questions.

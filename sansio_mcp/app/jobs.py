@@ -11,7 +11,7 @@ from ..engine.effects import ASYNC, Mode, Steps
 from ..engine.events import Request
 from ..engine.server import ServerConnection
 from ..wire.errors import INTERNAL_ERROR, RpcError
-from .context import Asking
+from .asking import Asking
 from .handler import Outcome, ToolError, failure, interrupts
 
 

@@ -16,7 +16,8 @@ from ..http.credentials import Identity
 from ..wire import json
 from ..wire.errors import INTERNAL_ERROR, RpcError
 from ..wire.types import Json
-from .context import Asking, Context
+from .asking import Asking
+from .context import Context
 from .handler import Outcome, failure, interrupts
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """What an extension needs besides App and Context. The official ones, tasks, skills and apps, use nothing else."""
 
-from ..app.context import LATER, Asking, Suspended
+from ..app.asking import Asking
+from ..app.context import LATER, Suspended
 from ..app.replay import Replay
 from ..engine.effects import Steps
 from ..engine.store import Claim, StoreUnavailable, pack, unpack

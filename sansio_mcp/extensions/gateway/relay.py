@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Raw
 
 from ...app.app import App
-from ...app.context import LATER, Asking, Context
+from ...app.asking import Asking
+from ...app.context import LATER, Context
 from ...client import InputNeeded, Session
 from ...client.options import CallOptions
 from ...engine import builtin, projection
