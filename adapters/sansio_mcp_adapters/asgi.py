@@ -42,6 +42,9 @@ class Application:
         self._runtimes: dict[asyncio.AbstractEventLoop, Runtime] = {}
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if self._endpoint.auth and (prefix := scope.get("root_path")):
+            # This tells the guard that the site's /.well-known/ is not ours.
+            scope = {**scope, "headers": [*scope["headers"], (b"x-forwarded-prefix", prefix.encode())]}
         if scope["type"] == "websocket":
             from .asgi_websocket import converse
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, TypedDict
 
-from sansio_mcp import App, Misuse
+from sansio_mcp import App, Limits, Misuse
 from sansio_mcp.app.http import endpoint_of
 from sansio_mcp.http.credentials import Guard
 from sansio_mcp.http.server import Endpoint
@@ -28,12 +28,12 @@ def host(app: App, guards: Guards, *, blocking: str | None = None, identify: Any
         raise Misuse("Give identify= or auth=, not both: each says who the caller is.")
     environment.prepare(app, blocking, start=False)
     given = {name: value for name, value in guards.items() if value is not None}
-    endpoint = endpoint_of(app, fetch=_fetch, lock=threading.RLock(), **given, **options)
+    endpoint = endpoint_of(app, fetch=partial(_fetch, app.settings.limits), lock=threading.RLock(), **given, **options)
     endpoint.before_request = partial(environment.start_once, app)
     return endpoint
 
 
-def _fetch(request: HttpRequest) -> HttpResponse:
+def _fetch(limits: Limits, request: HttpRequest) -> HttpResponse:
     from .oauth.blocking import fetch
 
-    return fetch(request)
+    return fetch(request, limits)

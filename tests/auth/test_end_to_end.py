@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import pytest
 from joserfc import jwk
 
+from sansio_mcp import McpError
 from sansio_mcp.http.values import HttpRequest
 from sansio_mcp_adapters import asyncio as on_asyncio
 from sansio_mcp_adapters.oauth import (
@@ -252,3 +253,20 @@ def test_the_documented_client_signs_in_to_the_documented_server_and_remembers_i
         for expected in (["authorization_code"] * 2, []):
             printed = subprocess.check_output([sys.executable, examples / "signing_in.py"], env=environment, text=True)
             assert (printed, grants()) == ("ada noted: buy milk\n", expected)
+
+
+@pytest.mark.parametrize("binding", ["mounted-asgi", "mounted-wsgi"])
+def test_a_server_mounted_under_a_prefix_can_be_signed_in_to(server, issuer, binding):
+    with connect(server(binding, "/api/mcp"), auth=robot(issuer)) as client:
+        assert client.call_tool("write").content[0].text == "robot wrote"
+
+
+@pytest.mark.parametrize("binding", ["threads", "asyncio", "asgi"])
+def test_a_websocket_is_signed_in_to_at_its_upgrade_and_keeps_those_scopes(server, binding):
+    url = server(binding, scheme="ws")
+    with pytest.raises(McpError, match="401"), connect(url, auth="forged") as client:
+        client.list_tools()
+    with connect(url, auth=OAuth(Headless(REDIRECT, visit))) as client, pytest.raises(McpError, match="notes:write"):
+        client.call_tool("write")
+    with connect(url, auth=OAuth(Headless(REDIRECT, visit), scopes=["notes:write"])) as client:
+        assert client.call_tool("write").content[0].text == "ada wrote"
