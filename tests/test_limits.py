@@ -42,7 +42,7 @@ from tests.client import mocks
 from tests.client.harness import SERVER
 from tests.extensions import virtual
 from tests.http.peer import Peer
-from tests.http.test_endpoint import Site, feed
+from tests.http.site import Site, feed
 from tests.needs import ROOT
 
 EDGES = {}

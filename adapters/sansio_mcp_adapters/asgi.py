@@ -10,7 +10,7 @@ from sansio_mcp import App
 from sansio_mcp.app.jobs import Job
 from sansio_mcp.engine.effects import INLINE
 from sansio_mcp.http.server import Endpoint, Exchange
-from sansio_mcp.http.server.head import joined
+from sansio_mcp.http.server.head import MOUNTED_AT, joined
 
 from . import environment
 from .asyncio.runtime import Runtime
@@ -43,8 +43,7 @@ class Application:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if self._endpoint.auth and (prefix := scope.get("root_path")):
-            # This tells the guard that the site's /.well-known/ is not ours.
-            scope = {**scope, "headers": [*scope["headers"], (b"x-forwarded-prefix", prefix.encode())]}
+            scope = {**scope, "headers": [*scope["headers"], (MOUNTED_AT, prefix.encode())]}
         if scope["type"] == "websocket":
             from .asgi_websocket import converse
 

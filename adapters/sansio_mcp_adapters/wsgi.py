@@ -13,6 +13,7 @@ from sansio_mcp import App
 from sansio_mcp.app.jobs import Job
 from sansio_mcp.engine.effects import ASYNC, THREAD
 from sansio_mcp.http.server import Endpoint, Exchange
+from sansio_mcp.http.server.head import MOUNTED_AT
 
 from .hosting import Guards, host
 from .pool import Pool
@@ -68,8 +69,7 @@ def _open(endpoint: Endpoint, environ: WSGIEnvironment) -> Exchange:
         if key.startswith("HTTP_") or (key in ("CONTENT_TYPE", "CONTENT_LENGTH") and value)
     }
     if prefix := environ.get("SCRIPT_NAME"):
-        # This tells a guard that the site's /.well-known/ is not ours.
-        headers[b"x-forwarded-prefix"] = prefix.encode("latin-1")
+        headers[MOUNTED_AT] = prefix.encode("latin-1")
     path = (environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")).encode("latin-1").decode(errors="replace")
     query = environ.get("QUERY_STRING", "").encode("latin-1")
     return endpoint.open(environ["REQUEST_METHOD"], environ["wsgi.url_scheme"], path, query, headers)

@@ -16,7 +16,7 @@ from ..engine.store import StoreUnavailable, pack, unpack
 from ..http.server import Endpoint
 from ..http.server.responder import Responder
 from ..http.server.sessions import Record
-from ..http.server.streams import Stream
+from ..http.server.streams import Stream, Streams
 from ..wire.envelope import Envelope, parse
 from .context import Context
 from .replicas import Replicas
@@ -78,7 +78,8 @@ class Relay:
                 if isinstance(message, Envelope) and sessions.answer(id, message, body):
                     self._send_soon("reply", token, b"", True)
             case [_, "resume", token, id, event_id] if stream := sessions.streams.find(id, event_id):
-                self._shared.spawn(_Forwarder(self, token, stream).run())
+                forwarder = _Forwarder(self._shared, sessions.streams, stream, partial(self.send, "reply", token))
+                self._shared.spawn(forwarder.run(self._settings.limits.keep_alive_time / 3))
 
     # The record
 
@@ -186,16 +187,17 @@ class Relay:
 class _Forwarder:
     """Reads a stream of this process for a response in another."""
 
-    def __init__(self, relay: Relay, token: bytes, stream: Stream) -> None:
-        self._relay, self._token, self._stream = relay, token, stream
-        self._shared, self._streams = relay._shared, relay._sessions.streams
+    def __init__(
+        self, shared: Shared, streams: Streams, stream: Stream, reply: Callable[[bytes, bool], Steps[Any]]
+    ) -> None:
+        self._shared, self._streams, self._stream, self._reply = shared, streams, stream, reply
         self._busy = self._again = self._over = False
 
-    def run(self) -> Steps[None]:
+    def run(self, interval: float) -> Steps[None]:
         self._streams.attach(self._stream, self)
         while not self._over:
             yield from self._forward()  # even with nothing to send, which shows that we are alive
-            yield from self._shared.sleep(self._relay._settings.limits.keep_alive_time / 3)
+            yield from self._shared.sleep(interval)
 
     def wake(self) -> None:
         self._shared.spawn(self._forward())
@@ -209,7 +211,7 @@ class _Forwarder:
             self._again = False
             events, self._over = self._streams.take(self._stream, self)
             try:
-                yield from self._relay.send("reply", self._token, events, self._over)
+                yield from self._reply(events, self._over)
             except StoreUnavailable:
                 self._over = True
         self._busy = False

@@ -8,13 +8,10 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cache, partial
-from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
-from joserfc import jwk
 
 from sansio_mcp import McpError
 from sansio_mcp.http.values import HttpRequest
@@ -32,40 +29,15 @@ from sansio_mcp_adapters.oauth import (
 )
 from sansio_mcp_adapters.oauth.blocking import fetch
 from sansio_mcp_adapters.threads import connect
+from tests.auth import processes
 from tests.auth.browser import browse
-from tests.needs import ROOT, free_port, node_module, program
+from tests.auth.processes import HERE, KEY, await_listener, running
+from tests.needs import ROOT, free_port
 
-HERE = Path(__file__).parent
-KEY = jwk.ECKey.generate_key("P-256")
 REDIRECT = "https://app.example/callback"
 SERVERS = ["threads", "asyncio", "asgi", "wsgi"]
+issuer = processes.issuer
 visit = partial(browse, stop_at=REDIRECT)
-
-
-@contextmanager
-def running(*command, **options):
-    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def await_listener(process, url):
-    while process.poll() is None:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", urlsplit(url).port)) == 0:
-                return
-        time.sleep(0.02)
-    pytest.fail("The server exited.")
-
-
-@pytest.fixture(scope="module")
-def issuer():
-    node_module("oidc-provider")
-    keys = json.dumps({"keys": [KEY.as_dict(private=False)]})
-    with running(program("node"), HERE / "issuer.mjs", keys, stdout=subprocess.PIPE) as process:
-        yield next(line for line in process.stdout if line.startswith("issuer ")).split()[1]
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ import pytest
 
 from sansio_mcp_adapters.cli.values import convert, properties
 from sansio_mcp_adapters.threads import connect
-from tests.auth.test_end_to_end import HERE as AUTH
-from tests.auth.test_end_to_end import await_listener, issuer, running  # noqa: F401
+from tests.auth.processes import HERE as AUTH
+from tests.auth.processes import await_listener, issuer, running  # noqa: F401
 from tests.needs import free_port
 
 CLI = [sys.executable, "-m", "sansio_mcp_adapters"]

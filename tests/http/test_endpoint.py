@@ -1,7 +1,6 @@
 """The pure endpoint, on a virtual clock."""
 
 import asyncio
-import json
 import random
 import threading
 import tracemalloc
@@ -11,9 +10,7 @@ import httpx
 import pytest
 from starlette.applications import Starlette
 
-from sansio_mcp import App, Context, Limits, Misuse, types
-from sansio_mcp.app.http import endpoint_of
-from sansio_mcp.app.jobs import complete
+from sansio_mcp import App, Limits, Misuse, types
 from sansio_mcp.http.credentials import Identity
 from sansio_mcp.http.server.http1 import HttpChannel
 from sansio_mcp.http.server.sites import Sites
@@ -21,77 +18,8 @@ from sansio_mcp.http.values import HttpRequest, HttpResponse
 from sansio_mcp_adapters.asgi import asgi
 from sansio_mcp_adapters.asyncio import serve
 from sansio_mcp_adapters.view import async_view, view
-from tests.http.peer import Peer, events_in, headers_for, initialize, message
-
-REGION = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
-
-
-def make_app(**options):
-    app = App("pure", **options)
-    app.tool(lambda **_: "ran", name="plain", input_schema={"type": "object"})
-    app.tool(lambda **_: "ran", name="mirrored", input_schema=REGION)
-    app.tool(lambda: "ran", name="scoped", scopes=["admin"])
-
-    @app.tool
-    def ask(ctx: Context) -> str:
-        return str(ctx.confirm("Sure?"))
-
-    @app.tool
-    def chatty(size: int, ctx: Context) -> str:
-        ctx.progress(1, message="x" * size)
-        return "said"
-
-    @app.tool
-    def sampled(ctx: Context) -> str:
-        ctx.progress(1)
-        return ctx.sample("Hello").model
-
-    return app
-
-
-class Site:
-    def __init__(self, versions=None, **limits):
-        self.now = 1000.0
-        self.app = make_app(versions=versions, limits=Limits(**limits))
-        self.app.settings.clock = lambda: self.now
-        self.endpoint = endpoint_of(self.app)
-        self.session = None
-
-    def open(self, body, method="POST", user=None, **headers):
-        """The exchange, and its jobs."""
-        named = {name.replace("_", "-"): value for name, value in headers.items()}
-        fields = {"host": "localhost", **headers_for(body, self.session), **named}
-        encoded = {name.encode(): value.encode() for name, value in fields.items() if value is not None}
-        exchange = self.endpoint.open(method, "http", "/mcp", b"", encoded)
-        return exchange, exchange.receive(json.dumps(body).encode(), self.now, user)
-
-    def send(self, body, method="POST", **options):
-        exchange, jobs = self.open(body, method, **options)
-        return exchange, self.take(exchange, jobs)
-
-    def take(self, exchange, jobs=()):
-        for job in [*jobs, *exchange.advance(self.now)]:
-            complete(job, "a test")
-        data = exchange.data_to_send()
-        if (b"content-type", b"application/json") in exchange.headers:
-            return json.loads(data)
-        return list(events_in(data.splitlines(keepends=True)))
-
-    def calling(self, tool, **arguments):
-        return message("tools/call", {"name": tool, "arguments": arguments}, older=bool(self.session))
-
-    def call(self, tool, arguments=None, **options):
-        exchange, reply = self.send(self.calling(tool, **arguments or {}), **options)
-        return exchange.status, reply
-
-    def initialize(self, *args):
-        self.session = None
-        self.session = dict(self.send(initialize(*args))[0].headers)[b"mcp-session-id"].decode()
-        return self
-
-
-def codes(status, reply):
-    return status, reply.get("error", {}).get("code")
+from tests.http.peer import Peer, headers_for, initialize, message
+from tests.http.site import Site, codes, feed, make_app
 
 
 @pytest.mark.parametrize(
@@ -309,15 +237,6 @@ def test_hosts_and_origins(host, origin, allowed):
 
 def test_allowing_any_host_does_not_allow_a_rebound_page():
     assert "allowed_origins" in Sites(["*"], []).objection(b"evil.test", b"http://evil.test")
-
-
-def feed(channel, parts):
-    output = b""
-    for part in [*parts, *[b""] * 5]:
-        for job in channel.receive_data(part, 0) if part else channel.advance(0):
-            complete(job, "a test")
-        output += channel.data_to_send()
-    return output
 
 
 def test_requests_cut_at_any_byte_get_the_same_replies():

@@ -25,7 +25,7 @@ from sansio_mcp_adapters.wsgi import wsgi
 from tests import raw
 from tests.client.mocks import Http
 from tests.http.peer import headers_for, message
-from tests.http.test_endpoint import Site, codes, make_app
+from tests.http.site import Site, codes, make_app
 from tests.needs import ROOT
 from tests.schemas import NEWEST, VERSIONS
 

@@ -16,6 +16,9 @@ from ..credentials import Guard, Identity
 from ..values import HttpRequest, HttpResponse
 from .replies import refusal
 
+# A binding that is mounted under a path says so here. It tells a guard that the site's /.well-known/ is not ours.
+MOUNTED_AT = b"x-forwarded-prefix"
+
 Headers = dict[bytes, bytes]
 
 _plain = re.compile(r"[A-Za-z0-9_./:-]+").fullmatch
