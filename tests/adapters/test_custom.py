@@ -153,8 +153,9 @@ def test_each_loop_takes_its_own_streams():
         return await use(on_asyncio, *[await asyncio.open_connection(sock=it) for it in socket.socketpair()])
 
     async def of_anyio():
-        streams = [await anyio.abc.UNIXSocketStream.from_socket(it) for it in socket.socketpair()]
-        return await use(adapter("anyio"), *streams)
+        async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener:
+            ours = await anyio.connect_tcp(*listener.extra(anyio.abc.SocketAttribute.local_address))
+            return await use(adapter("anyio"), ours, await listener.listeners[0].accept())
 
     assert trio.run(of_trio) == asyncio.run(of_asyncio()) == anyio.run(of_anyio) == 2
 

@@ -142,7 +142,7 @@ def test_run_keeps_earlier_prints_off_stdout_and_imports_little(tmp_path):
         "import sys, sansio_mcp, sansio_mcp_adapters\nprint('early')\napp = sansio_mcp.App('a')\n"
         "app.tool(lambda: sorted(sys.modules), name='modules')\nsansio_mcp_adapters.run(app)"
     )
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONUNBUFFERED"}
+    environment = {key: it for key, it in os.environ.items() if not key.startswith(("PYTHONUNBUFFERED", "COVERAGE_"))}
     with Child([sys.executable, tmp_path / "server.py"], env=environment) as child:
         loaded = set(child.result("modules")["structuredContent"])
         assert not loaded & {"asyncio", "cbor2", "h11", "jsonschema_rs", "socket", "ssl", "sansio_mcp.engine.client"}
