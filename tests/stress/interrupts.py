@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import random
+import re
 import signal
 import socket
 import sys
@@ -26,6 +27,8 @@ from tests.stress.client import PARROT, Host
 from tests.stress.server import make_app
 
 PATIENCE = 15
+# What Python itself says on its way out, if it is interrupted while it makes an event loop or, on 3.11, a class.
+PYTHONS_OWN = re.compile(r"BaseEventLoop\.__del__|Error calling __set_name__")
 
 
 def victim(action, stdin, stdout, stderr):
@@ -65,7 +68,7 @@ def interrupt(action, load, delay):
             time.sleep(0.01)
         stderr.seek(0)
         said = stderr.read().decode()
-        if code or left or "Traceback" in said:
+        if left or ((code or "Traceback" in said) and ("Timeout" in said or not PYTHONS_OWN.search(said))):
             return f"After {delay:.4f} s: exit code {code}, processes left {left}\n{said}"
 
 
