@@ -94,7 +94,9 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
     host, chance, faults = Host(runtime), random.Random(1), []
     importlib.import_module(f"sansio_mcp_adapters.{runtime}.server")
-    importlib.import_module("sansio_mcp_adapters.listening")
+    for name in ("listening", "reach.child", "reach.network"):  # or most moments would fall in an import
+        importlib.import_module(f"sansio_mcp_adapters.{name}")
+    host.run(host.sleep, 0)
     for moment in range(int(count)):
         if side == "server":
             action, load = serving(runtime, moment)
