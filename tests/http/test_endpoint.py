@@ -185,6 +185,17 @@ def test_a_slow_older_call_becomes_resumable():
     assert site.send(None, "GET", last_event_id=reply["id"])[0].status == 204
 
 
+def test_nothing_is_kept_for_a_client_that_left_before_the_first_event():
+    site = Site().initialize()
+    exchange, [job] = site.open(site.calling("chatty", size=1))
+    exchange.disconnect()
+    job.run()
+    exchange.data_to_send()  # its progress, apart from its result
+    job.finish()
+    exchange.data_to_send()
+    assert exchange.settled and not site.endpoint.sessions.streams._by_session
+
+
 def test_resumption_is_bounded_by_session_time_and_bytes():
     site = Site(resume_bytes=10_000, resume_time=60).initialize()
 

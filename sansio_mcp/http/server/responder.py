@@ -128,7 +128,8 @@ class Responder:
                 self._settle()
 
     def _write_resumable(self, messages: list[bytes], ended: bool) -> None:
-        if self._stream is None and (messages or (self.head.letting_go and not self.finished)):
+        # A client that left before the first event has no id to resume from, so nothing is kept for it.
+        if self._stream is None and not self.finished and (messages or self.head.letting_go):
             self._begin_stream()
         if self._stream is not None and (messages or ended):
             self._endpoint.sessions.streams.write(self._stream, messages, self, ended)
@@ -143,9 +144,7 @@ class Responder:
 
     def _begin_stream(self) -> None:
         assert self._session_id is not None
-        self._stream = self._endpoint.sessions.streams.open(self._session_id, self)
-        if not self.finished:
-            self._read_from(self._stream)
+        self._read_from(self._endpoint.sessions.streams.open(self._session_id, self))
 
     def _read_from(self, stream: Stream) -> None:
         assert self.connection.session is not None
