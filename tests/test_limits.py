@@ -23,7 +23,7 @@ from sansio_mcp import App, ClientConnection, ConnectionClosed, Context, Limits,
 from sansio_mcp.auth import Identity, WebRedirect
 from sansio_mcp.client.driver import Driver
 from sansio_mcp.client.listening import Listening
-from sansio_mcp.engine.scheduler import Scheduler
+from sansio_mcp.driving.scheduler import Scheduler
 from sansio_mcp.engine.seal import Ledger
 from sansio_mcp.extensions.tasks import Tasks
 from sansio_mcp.http.server.http1 import HttpChannel

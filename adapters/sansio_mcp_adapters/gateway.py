@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from sansio_mcp import App, ConnectionClosed, RequestTimeout
 from sansio_mcp.client import Session
-from sansio_mcp.engine.scheduler import Operation
+from sansio_mcp.driving.scheduler import Operation
 from sansio_mcp.extensions.gateway.links import Link, Links, Upstream
 from sansio_mcp.extensions.gateway.relay import PureGateway
 

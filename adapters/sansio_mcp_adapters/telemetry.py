@@ -10,9 +10,9 @@ import msgspec
 from sansio_mcp import App, Context, McpError, RpcError
 from sansio_mcp.client import AsyncClient, Client, InputNeeded
 from sansio_mcp.client.options import Outgoing
+from sansio_mcp.driving.scheduler import Operation
 from sansio_mcp.engine.events import Response
 from sansio_mcp.engine.revisions import CUSTOM, METHODS
-from sansio_mcp.engine.scheduler import Operation
 from sansio_mcp.extensions.gateway.relay import FORWARDED_META
 from sansio_mcp.wire.errors import MissingExtra
 

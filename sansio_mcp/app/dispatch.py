@@ -10,10 +10,10 @@ from ..engine.events import Cancelled, Event, Notification, Request
 from ..engine.server import ServerConnection
 from ..engine.store import StoreUnavailable
 from ..wire import json
-from ..wire.errors import Misuse, RpcError, unavailable
+from ..wire.errors import Misuse, RpcError, log_failure, unavailable
 from .asking import Unwind
 from .context import LATER, Context, Middleware, Suspended
-from .handler import Environment, Handler, Outcome, failure, interrupts, log_failure
+from .handler import Environment, Handler, Outcome, failure, interrupts
 from .jobs import Job, advance, reply
 from .router import Router
 

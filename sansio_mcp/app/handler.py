@@ -11,7 +11,7 @@ from ..engine.events import Request
 from ..engine.lifecycle import CANCELLED
 from ..engine.server import ServerConnection
 from ..wire import types
-from ..wire.errors import INTERNAL_ERROR, INVALID_PARAMS, McpError, Misuse, PeerError, RpcError
+from ..wire.errors import INTERNAL_ERROR, INVALID_PARAMS, McpError, Misuse, PeerError, RpcError, log_failure
 from ..wire.validation import Validator
 from .asking import Asking, Unwind
 from .context import Context
@@ -174,12 +174,6 @@ def failure(
     if not (request.cancelled and interrupts(error)):
         log_failure(label, error)
     return _tell(connection, request, INTERNAL_ERROR, f"Internal error in {label}; the server's log has the cause.")
-
-
-def log_failure(label: str, error: BaseException) -> None:
-    import logging
-
-    logging.getLogger("sansio_mcp").error("Error in %s", label, exc_info=error)
 
 
 def _tell(connection: ServerConnection, request: Request, code: int, text: str) -> Outcome:

@@ -1,6 +1,6 @@
 """Each client operation, written once. `connect` in an adapter gives a Client or an AsyncClient."""
 
-from ..engine.scheduler import Operation
+from ..driving.scheduler import Operation
 from ..http.client.values import HttpError
 from .callbacks import InputNeeded
 from .fronts import AsyncClient, AsyncSubscription, Client, Subscription

@@ -5,10 +5,10 @@ from typing import Any, TypeVar, Unpack
 
 import msgspec
 
+from ..driving.scheduler import Operation, log
 from ..engine.events import Response
 from ..engine.handshake import Server, offers_tasks
 from ..engine.revisions import CUSTOM, METHODS
-from ..engine.scheduler import Operation, log
 from ..wire import json
 from ..wire.errors import METHOD_NOT_FOUND, ConnectionClosed, InvalidMessage, LimitExceeded, MissingCapability, RpcError
 from ..wire.types import Json

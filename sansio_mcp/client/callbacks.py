@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from ..driving.scheduler import Operation, log
 from ..engine.effects import ASYNC, THREAD, Mode, Run
 from ..engine.projection import plain
 from ..engine.questions import ELICIT, SAMPLE, SHAPES, capability_for
-from ..engine.scheduler import Operation, log
 from ..wire import types
 from ..wire.errors import LocalError, MissingCapability, Misuse
 from ..wire.types import Json

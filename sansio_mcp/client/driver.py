@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
+from ..driving.scheduler import Done, Inbox, Operation, Scheduler, Task, Timer, log
+from ..driving.transport import Listener, Ticket, Transport, Unsent
 from ..engine import world
 from ..engine.client import ClientConnection
 from ..engine.events import Call, Cancelled, Error, Event, InputRequired, Notification, Response, StreamChunk
 from ..engine.limits import Limits
 from ..engine.revisions import CUSTOM, METHODS, NOTICES, spoken
-from ..engine.scheduler import Done, Inbox, Operation, Scheduler, Task, Timer, log
-from ..engine.transport import Listener, Ticket, Transport, Unsent
 from ..http.client.values import checked_headers
 from ..wire import envelope, types
 from ..wire.errors import INTERNAL_ERROR, ConnectionClosed, McpError, Misuse, PeerError, RpcError

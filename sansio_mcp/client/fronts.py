@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from ..driving.scheduler import Operation, take
 from ..engine.events import Notification
 from ..engine.handshake import Server
-from ..engine.scheduler import Operation, take
 from ..wire.errors import ConnectionClosed, Misuse
 from .driver import Driver
 from .listening import Listening

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from ..driving.scheduler import Operation
+from ..driving.transport import Listener, Stream, Transport, Unsent
 from ..engine.client import ClientConnection
-from ..engine.scheduler import Operation
-from ..engine.transport import Listener, Stream, Transport, Unsent
 from ..wire.errors import ConnectionClosed, McpError
 from ..wire.lines import LineReader
 

@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..driving.scheduler import Inbox, Operation
+from ..driving.transport import Unsent
 from ..engine import subscriptions
-from ..engine.client import LISTEN
+from ..engine.client import ACKNOWLEDGED, LISTEN
 from ..engine.events import Notification, Response
 from ..engine.revisions import NOTICES
-from ..engine.scheduler import Inbox, Operation
-from ..engine.transport import Unsent
 from ..wire.errors import UNAVAILABLE, McpError, RpcError
 from ..wire.types import Json
 from . import callbacks
 from .driver import Driver
 from .options import CallOptions
 
-_ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 _FIRST_DELAY = 0.05
 
 
@@ -67,7 +66,7 @@ class Listening:
         driver.listens[call.owner] = transport
         try:
             while not isinstance(event := (yield call.owner), Response):
-                if event.method != _ACKNOWLEDGED:
+                if event.method != ACKNOWLEDGED:
                     self._report(event.method, event.params)
                     continue
                 yield from transport.ready()

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from contextvars import copy_context
 from typing import Any
 
+from ..driving.scheduler import Done, Operation, Task, take
 from ..engine.effects import carry_out
 from ..engine.events import Response
-from ..engine.scheduler import Done, Operation, Task, take
 from .driver import Driver
 from .options import CallOptions, Outgoing
 

@@ -5,11 +5,11 @@ from typing import Any, TypedDict
 
 from msgspec import Struct
 
+from ..driving.scheduler import Operation
+from ..driving.transport import Trace
 from ..engine.events import Notification, Response
 from ..engine.handshake import Server
 from ..engine.limits import Limits
-from ..engine.scheduler import Operation
-from ..engine.transport import Trace
 from ..wire import types
 from ..wire.errors import McpError
 from ..wire.validation import Validator

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Unpack
 
+from ..driving.scheduler import Operation
 from ..engine.events import Notification
 from ..engine.revisions import LOG_LEVELS
-from ..engine.scheduler import Operation
 from ..wire import json, types
 from ..wire.errors import Misuse
 from ..wire.types import Json

@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
+from ..driving.scheduler import Operation
 from ..engine import questions
 from ..engine.handshake import TASKS
-from ..engine.scheduler import Operation
 from ..http.client.values import HttpError
 from ..wire import types
 from ..wire.errors import UNAVAILABLE, ConnectionClosed, InvalidMessage, LocalError, McpError, PeerError, RequestTimeout

@@ -6,9 +6,9 @@ from typing import Any, Unpack
 import attrs
 from msgspec import UNSET
 
+from ..driving.scheduler import Inbox, Operation, log
 from ..engine.events import Call, Response
 from ..engine.projection import plain
-from ..engine.scheduler import Inbox, Operation, log
 from ..http import mirror
 from ..http.client.values import HttpError
 from ..wire import json, types

@@ -4,9 +4,9 @@ from typing import Any
 
 import h11
 
+from ..driving.scheduler import Operation
+from ..driving.transport import Listener, Stream, Unsent
 from ..engine.client import ClientConnection
-from ..engine.scheduler import Operation
-from ..engine.transport import Listener, Stream, Unsent
 from ..http.client.endpoint import Endpoint
 from ..http.client.pool import Exchange, Pool
 from ..http.client.values import Reply, split

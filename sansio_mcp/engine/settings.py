@@ -15,7 +15,7 @@ from .seal import PROCESS_LEDGER, Ledger, Sealer, Secret
 from .subscriptions import topic_of
 
 if TYPE_CHECKING:
-    from .server import ServerConnection
+    from .server.listens import Listens
 
 
 class ServerSettings:
@@ -54,9 +54,9 @@ class ServerSettings:
         # When set, requests that the engine would answer itself come out as events, to be passed to `serve`.
         self.intercept = False
         # Weak, so that a connection which its owner simply drops is not kept.
-        self._listening: dict[ref[ServerConnection], None] = {}
+        self._listening: dict[ref[Listens], None] = {}
 
-    def enrol(self, connection: "ServerConnection", listening: bool) -> None:
+    def enrol(self, connection: "Listens", listening: bool) -> None:
         if listening:
             self._listening[ref(connection, lambda gone: self._listening.pop(gone, None))] = None
         else:

@@ -11,9 +11,7 @@ import msgspec
 
 from .envelope import Malformed
 from .errors import PARSE_ERROR
-from .subprotocols import CBOR
 
-SUBPROTOCOL = CBOR
 _SCALARS = frozenset({str, int, bool, type(None), bytes})
 
 

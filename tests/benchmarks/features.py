@@ -10,7 +10,7 @@ import cbor2
 import msgspec
 from websockets.sync.client import connect
 
-from sansio_mcp.wire import cbor
+from sansio_mcp.wire import subprotocols
 from tests.benchmarks.driver import CAPABILITIES, NEWEST, Http, Stdio, Timing, message, value_of
 from tests.benchmarks.servers.features import build
 from tests.benchmarks.servers_race import python
@@ -164,7 +164,7 @@ INTERFACES = {
     "ASGI": over_http("asgi"),
     "WSGI": over_http("wsgi"),
     "WebSocket": over_websocket("mcp"),
-    "CBOR": over_websocket(cbor.SUBPROTOCOL),
+    "CBOR": over_websocket(subprotocols.CBOR),
 }
 
 

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 from sansio_mcp.client.driver import Driver
 from sansio_mcp.client.session import Session
+from sansio_mcp.driving.scheduler import Inbox, Scheduler
 from sansio_mcp.engine.limits import Limits
-from sansio_mcp.engine.scheduler import Inbox, Scheduler
 from sansio_mcp.http.client.endpoint import Endpoint
 from sansio_mcp.http.client.streamable import HttpTransport
 

@@ -16,8 +16,8 @@ from sansio_mcp.app.http import endpoint_of
 from sansio_mcp.app.jobs import complete
 from sansio_mcp.client.driver import Driver
 from sansio_mcp.client.session import Session
+from sansio_mcp.driving.scheduler import Inbox, Scheduler, Task
 from sansio_mcp.engine.effects import INLINE
-from sansio_mcp.engine.scheduler import Inbox, Scheduler, Task
 from sansio_mcp.engine.seal import Ledger
 from sansio_mcp.http.client.endpoint import Endpoint
 from sansio_mcp.http.client.pool import Pool

@@ -7,8 +7,8 @@ from sansio_mcp.client.callbacks import InputNeeded
 from sansio_mcp.client.driver import Driver
 from sansio_mcp.client.lines import LineTransport
 from sansio_mcp.client.session import Session
+from sansio_mcp.driving.scheduler import Scheduler
 from sansio_mcp.engine.effects import INLINE
-from sansio_mcp.engine.scheduler import Scheduler
 from sansio_mcp.http.client.endpoint import Endpoint
 from sansio_mcp.http.client.pool import Pool
 from sansio_mcp.http.client.streamable import HttpTransport

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from sansio_mcp.engine.scheduler import Operation
+from sansio_mcp.driving.scheduler import Operation
 
 from ..reach import looped, targets
 from .runtime import Runtime

@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from sansio_mcp import ConnectionClosed, Misuse
+from sansio_mcp.driving.scheduler import Operation
+from sansio_mcp.driving.transport import Stream
 from sansio_mcp.engine.effects import Run
-from sansio_mcp.engine.scheduler import Operation
-from sansio_mcp.engine.transport import Stream
 
 from .streams import READ_SIZE, CalledStream, ClientHost, LinkedStream, Pipes, on_files
 

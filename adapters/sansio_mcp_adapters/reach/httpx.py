@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 
 from sansio_mcp import ConnectionClosed, Misuse
+from sansio_mcp.driving.scheduler import Inbox, Operation
 from sansio_mcp.engine.effects import ASYNC, THREAD, Mode, Run
-from sansio_mcp.engine.scheduler import Inbox, Operation
 from sansio_mcp.http.client.values import Reply, Unreachable, split
 from sansio_mcp.http.values import HttpRequest
 

@@ -13,8 +13,8 @@ from sansio_mcp.client import Session
 from sansio_mcp.client.basics import Arguments
 from sansio_mcp.client.driver import Driver
 from sansio_mcp.client.options import CallOptions
+from sansio_mcp.driving.scheduler import Done, Operation, Scheduler, Task
 from sansio_mcp.engine.effects import ASYNC, INLINE, THREAD, Mode, Run, nothing
-from sansio_mcp.engine.scheduler import Done, Operation, Scheduler, Task
 
 from ..ends import Messages
 from ..looping import AsyncRuntime, Call, Runtime

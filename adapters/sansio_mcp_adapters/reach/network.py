@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 from sansio_mcp import ConnectionClosed, Limits, Misuse
+from sansio_mcp.driving.scheduler import Operation
+from sansio_mcp.driving.transport import Stream
 from sansio_mcp.engine.effects import Run
-from sansio_mcp.engine.scheduler import Operation
-from sansio_mcp.engine.transport import Stream
 from sansio_mcp.http.client.pool import tunnel
 from sansio_mcp.http.client.values import Origin, Unreachable, split
 

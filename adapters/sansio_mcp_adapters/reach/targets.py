@@ -14,9 +14,9 @@ from sansio_mcp.client.driver import Driver, OpenTransport
 from sansio_mcp.client.lines import LineTransport
 from sansio_mcp.client.middleware import LayeredDriver
 from sansio_mcp.client.options import ClientOptions
+from sansio_mcp.driving.scheduler import Operation
+from sansio_mcp.driving.transport import Stream
 from sansio_mcp.engine.effects import ASYNC, THREAD
-from sansio_mcp.engine.scheduler import Operation
-from sansio_mcp.engine.transport import Stream
 from sansio_mcp.http.credentials import Credentials
 
 from .. import ends

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from sansio_mcp import ConnectionClosed
 from sansio_mcp.client.driver import Driver
-from sansio_mcp.engine.scheduler import Operation
+from sansio_mcp.driving.scheduler import Operation
 
 from ..looping import Call
 from ..reach import looped, targets

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 
 from sansio_mcp.app.channel import OpenChannel
 from sansio_mcp.client.driver import Driver
+from sansio_mcp.driving.scheduler import Done, Operation, Scheduler, Task
 from sansio_mcp.engine.effects import THREAD, Mode, Run, nothing
-from sansio_mcp.engine.scheduler import Done, Operation, Scheduler, Task
 
 from ..reach import targets
 from ..reach.looped import BlockingClient, Calls, outcome_of

@@ -20,7 +20,7 @@ from time import monotonic
 from sansio_mcp import Limits
 from sansio_mcp.app.channel import BATCH, OpenChannel
 from sansio_mcp.app.jobs import Job
-from sansio_mcp.engine.effects import ASYNC, INLINE, THREAD
+from sansio_mcp.engine.effects import ASYNC, INLINE, THREAD, nothing
 
 from ..pool import Pool
 
@@ -109,7 +109,7 @@ class Runtime:
 
     def nudge(self) -> None:
         """Have the keeper work out again how long to sleep."""
-        self.calls.put(int)
+        self.calls.put(nothing)
 
 
 class Link:

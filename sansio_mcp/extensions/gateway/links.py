@@ -13,9 +13,9 @@ from ...app.context import Context
 from ...client import Session
 from ...client.listening import Listening
 from ...client.options import ClientOptions
+from ...driving.scheduler import Operation
 from ...engine.events import Notification, Request
 from ...engine.revisions import NOTICES
-from ...engine.scheduler import Operation
 from ...wire import types
 from ...wire.errors import INTERNAL_ERROR, McpError, PeerError, RpcError
 from ...wire.types import Json

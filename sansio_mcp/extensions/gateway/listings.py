@@ -9,8 +9,8 @@ from ...app.context import Context
 from ...app.router import Router
 from ...app.templates import TemplateIndex, UriTemplate
 from ...client import Session
+from ...driving.scheduler import Operation
 from ...engine import projection
-from ...engine.scheduler import Operation
 from ...wire import types
 from ...wire.types import Json
 from .links import Link, Upstream, capabilities_of, log

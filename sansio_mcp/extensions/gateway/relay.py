@@ -13,12 +13,12 @@ from ...app.asking import Asking
 from ...app.context import LATER, Context
 from ...client import InputNeeded, Session
 from ...client.options import CallOptions
+from ...driving.scheduler import Operation
 from ...engine import builtin, projection
 from ...engine.events import Request
 from ...engine.lifecycle import OPEN
 from ...engine.revisions import METHODS
 from ...engine.rounds import Readable
-from ...engine.scheduler import Operation
 from ...wire import json, types
 from ...wire.errors import INVALID_PARAMS, InvalidMessage, Misuse, PeerError, RpcError
 from ...wire.types import Json

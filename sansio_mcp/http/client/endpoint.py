@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, TypeVar
 
+from ...driving.scheduler import Inbox, Operation, Scheduler
+from ...driving.transport import Transport
 from ...engine.effects import Run, carry_out
 from ...engine.limits import Limits
-from ...engine.scheduler import Inbox, Operation, Scheduler
-from ...engine.transport import Transport
 from ...wire import json
 from ...wire.errors import LimitExceeded, LocalError, Misuse, RequestTimeout
 from ..credentials import Credentials, Flow

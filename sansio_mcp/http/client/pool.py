@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import h11
 
+from ...driving.scheduler import Operation, Scheduler, Timer
+from ...driving.transport import Stream
 from ...engine.limits import Limits
-from ...engine.scheduler import Operation, Scheduler, Timer
-from ...engine.transport import Stream
 from ...wire.errors import ConnectionClosed, Misuse
 from ..values import HttpRequest
 from .values import Origin, Reply, Unreachable, split

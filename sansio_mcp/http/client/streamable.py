@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 
 import attrs
 
+from ...driving.scheduler import Inbox, Operation, Task, log, take
+from ...driving.transport import Listener, Transport, Unsent
 from ...engine.client import ANSWER, LISTEN, ClientConnection
 from ...engine.events import Call
 from ...engine.lifecycle import ASKING, OPEN
 from ...engine.revisions import CUSTOM, METHODS
-from ...engine.scheduler import Inbox, Operation, Task, log, take
-from ...engine.transport import Listener, Transport, Unsent
 from ...wire import json
 from ...wire.errors import INVALID_REQUEST, UNAVAILABLE, ConnectionClosed, InvalidMessage, McpError, PeerError, RpcError
 from ...wire.sse import EventReader

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 from urllib.parse import quote, urljoin, urlsplit
 
+from ...driving.scheduler import Operation
 from ...engine.limits import Limits
-from ...engine.scheduler import Operation
 from ...wire.errors import ConnectionClosed, LimitExceeded, LocalError, Misuse
 from ..values import HttpRequest
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal, Protocol
 
+from ..engine.client import ClientConnection
+from ..engine.events import Event
 from ..wire.errors import ConnectionClosed, McpError
-from .client import ClientConnection
-from .events import Event
 from .scheduler import Inbox, Operation, Scheduler, Timer, log
 
 Trace = Callable[[Literal["sent", "received"], bytes], object]
