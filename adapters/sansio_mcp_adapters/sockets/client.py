@@ -129,7 +129,11 @@ class Client(looped.BlockingClient):
     def _stop(self) -> None:
         self._post(partial(self._calls.stop, partial(setattr, self, "_stopped", True)))
         inside = self._stepper == threading.get_ident()
-        self._step_until(lambda: self._stopped if inside else self._closed, None)
+        # Ctrl-C in the midst of a step may have lost what closing waits for, so this is bounded by its steps' time.
+        self._step_until(lambda: self._stopped if inside else self._closed, 5 * self._calls.driver.limits.close_time)
+        if not self._stopped:
+            self._stopped = True
+            self._step_until(lambda: self._closed, 0)
 
 
 connect = Client.connect

@@ -66,8 +66,9 @@ class Runtime(Poller):
             self.selector.unregister(file)
 
     def discard(self, file: Any) -> None:
-        for event in READ, WRITE:
-            self.watch(file, event, None)
+        self._watched.pop(file, {}).clear()
+        with suppress(KeyError, ValueError):  # it is not watched, or Ctrl-C came in the midst of `watch`
+            self.selector.unregister(file)
         file.close()
 
     def step(self, timeout: float | None) -> None:
