@@ -3,8 +3,7 @@
 It is one class, built up a subject at a time. Read calls; then greeting, questions and listens; and then connection.
 """
 
-from .connection import LISTEN, ClientConnection
-from .listens import ACKNOWLEDGED
-from .questions import ANSWER
-
-__all__ = ["ACKNOWLEDGED", "ANSWER", "LISTEN", "ClientConnection"]
+from .connection import LISTEN as LISTEN
+from .connection import ClientConnection as ClientConnection
+from .listens import ACKNOWLEDGED as ACKNOWLEDGED
+from .questions import ANSWER as ANSWER

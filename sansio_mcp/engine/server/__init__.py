@@ -3,6 +3,4 @@
 It is one class, built up a subject at a time. Read outbox, replies, listens, asking, and then connection.
 """
 
-from .connection import ServerConnection
-
-__all__ = ["ServerConnection"]
+from .connection import ServerConnection as ServerConnection
