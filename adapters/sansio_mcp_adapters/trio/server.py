@@ -15,7 +15,10 @@ from ..looping import Call
 
 def spawn(function: Callable[..., Coroutine[Any, Any, None]], *args: Any) -> Call:
     scope = trio.CancelScope()
-    trio.lowlevel.spawn_system_task(_within, scope, function, args, name="sansio-mcp", context=copy_context())
+    try:
+        trio.lowlevel.spawn_system_task(_within, scope, function, args, name="sansio-mcp", context=copy_context())
+    except RuntimeError:
+        pass  # trio.run is ending, as after Ctrl-C, and raising would make that an internal error
     return scope.cancel
 
 
