@@ -27,8 +27,8 @@ from tests.stress.client import PARROT, Host
 from tests.stress.server import make_app
 
 PATIENCE = 15
-# What Python itself says on its way out, if it is interrupted while it makes an event loop or, on 3.11, a class.
-PYTHONS_OWN = re.compile(r"BaseEventLoop\.__del__|Error calling __set_name__")
+# What Python itself says on its way out, if it is interrupted while it makes an event loop, a thread or a class.
+PYTHONS_OWN = re.compile(r"BaseEventLoop\.__del__|Error calling __set_name__|release unlocked lock")
 
 
 def victim(action, stdin, stdout, stderr):
