@@ -145,10 +145,10 @@ class Driver:
                 else:
                     self._answer_aside(transport, event, None)
             elif isinstance(event, Error):
-                if event.call is not None:
-                    event.call.owner.put(event.error)
-                else:
+                if event.call is None:
                     log.warning("The server sent something unusable: %r", event.error.message)
+                elif event.call.owner is not None:  # Ctrl-C can come before a call is given one
+                    event.call.owner.put(event.error)
             elif isinstance(event, Cancelled) and event.request in self._answering:
                 self.scheduler.cancel(self._answering.pop(event.request))
 
