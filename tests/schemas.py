@@ -52,9 +52,11 @@ class Conversation:
             asked, version = self._requests.get(("server" if sender == "client" else "client", id), (None, NEWEST))
             if asked == "initialize" and "result" in message:
                 version = self.session = message["result"]["protocolVersion"]
-        elif _VERSION_KEY in meta or "io.modelcontextprotocol/subscriptionId" in meta:
-            version = NEWEST
-        elif id is None and self._requests and all(it == NEWEST for _, it in self._requests.values()):
+        elif (
+            _VERSION_KEY in meta
+            or "io.modelcontextprotocol/subscriptionId" in meta
+            or (id is None and self._requests and all(it == NEWEST for _, it in self._requests.values()))
+        ):
             version = NEWEST
         else:
             version = self.session

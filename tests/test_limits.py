@@ -406,6 +406,14 @@ def unsent_bytes(limits, size):
     return not channel.congest.called
 
 
+@edge((4_000_000, 3_990_000), (4_000_000, 4_010_000))
+def queued_bytes(limits, size):
+    app = App("sink")
+    app.tool(lambda text: "", name="take")
+    with connect(app, limits=limits) as client:
+        return attempt(client.call_tool, "take", {"text": "x" * size})
+
+
 def refusal(output):
     return output.decode() if output and not output.startswith(b"HTTP/1.1 200") else True
 

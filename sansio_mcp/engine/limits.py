@@ -23,6 +23,7 @@ class Limits:
     call_time: float = 3600.0
     probe_time: float = 3.0
     pages: int = 1000
+    queued_bytes: int = 256 * MIB
     cached_bytes: int = 32 * MIB
     backlog: int = 10_000
     calls_in_flight: int = 100

@@ -1,6 +1,7 @@
 """python -m tests.stress.client RUNTIME SCENARIO COUNT [URL...] prints its figures as JSON."""
 
 import asyncio
+import gc
 import importlib
 import inspect
 import json
@@ -85,7 +86,7 @@ class Host:
 
     async def unanswered(self, count):
         """Large calls to a server that stops reading after it has introduced itself."""
-        limits, endings = Limits(close_time=0.05), set()
+        limits, endings = Limits(close_time=0.05, queued_bytes=3_000_000), set()
         arguments = [{"text": "x" * 100_000}] * 20
         deaf = ["sh", "-c", '"$@"; exec sleep 600', "sh", *PARROT[:-1], PARROT[-1] + ";q"]
         async with self.connect(deaf, limits=limits) as client:
@@ -93,6 +94,7 @@ class Host:
                 endings |= {type(it).__name__ for it in await self.batch(client, "echo", arguments, timeout=0.01)}
                 if not done:
                     before = memory()
+            gc.collect()  # a dropped connection is a cycle, and few objects are made here to set the collector off
             return {"growth": memory() - before, "endings": sorted(endings)}
 
     async def cycles(self, count, *urls):

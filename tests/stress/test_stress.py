@@ -112,11 +112,11 @@ def test_a_client_that_never_reads_costs_bounded_memory_and_holds_up_nobody(runt
         assert sizes[-1] - before < 64 * MIB
 
 
-def test_calls_to_a_server_that_never_reads_all_end_and_cost_no_more_than_their_bytes(runtime):
+def test_calls_to_a_server_that_never_reads_all_end_and_cost_bounded_memory(runtime):
     found = figures("client", runtime, "unanswered", UNREAD)
     print(f"{found['growth'] / MIB:.1f} MiB for {UNREAD} unread calls of 100 kB")
-    assert found["endings"] == ["RequestTimeout"]
-    assert found["growth"] < 16 * MIB + UNREAD * 120_000
+    assert found["endings"] == ["LimitExceeded", "RequestTimeout"]
+    assert found["growth"] < 24 * MIB
 
 
 def test_every_one_of_many_open_connections_is_served(runtime):

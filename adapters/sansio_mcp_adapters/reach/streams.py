@@ -4,7 +4,7 @@ import socket
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple, Protocol
 
-from sansio_mcp import ConnectionClosed
+from sansio_mcp import ConnectionClosed, LimitExceeded
 from sansio_mcp.app.channel import OpenChannel
 from sansio_mcp.driving.scheduler import Host, Inbox, Operation, Scheduler, take
 from sansio_mcp.engine.effects import THREAD, Mode, Run, nothing
@@ -110,7 +110,9 @@ class StreamChannel:
         return data
 
     def congest(self, congested: bool) -> None:
-        pass
+        # A client that only stopped reading would deadlock with a server that does the same.
+        if congested:
+            self.stream.received.close(LimitExceeded("What the server has not read exceeds Limits.queued_bytes."))
 
     @property
     def finished(self) -> bool:

@@ -48,9 +48,9 @@ _OF_TARGETS = Options.__annotations__.keys() - ClientOptions.__annotations__.key
 
 def limits_for_runtime(target: Any, options: Options) -> Limits:
     # An App in this process runs on the same runtime, and its own limits bound its handlers.
-    limits = target.settings.limits if hasattr(target, "async_handlers") else options.get("limits") or Limits()
-    # A client that stopped reading while its requests wait would deadlock with a server that does the same.
-    return attrs.evolve(limits, unsent_bytes=2**62)
+    own = options.get("limits") or Limits()
+    limits = target.settings.limits if hasattr(target, "async_handlers") else own
+    return attrs.evolve(limits, unsent_bytes=own.queued_bytes)
 
 
 def check(options: Options) -> None:
