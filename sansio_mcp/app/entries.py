@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from itertools import islice
 from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, get_args, get_origin
 
@@ -16,7 +15,7 @@ from ..engine.events import Request
 from ..engine.server import ServerConnection
 from ..http.mirror import mirrors_of
 from ..wire import json, types
-from ..wire.errors import RESOURCE_NOT_FOUND, RpcError
+from ..wire.errors import RESOURCE_NOT_FOUND, Misuse, RpcError
 from ..wire.types import Json
 from .context import Middleware
 from .handler import Environment, Handler
@@ -34,8 +33,12 @@ _MOST_COMPLETIONS = 100  # the specification's own cap
 class Cache:
     """How many seconds a client may reuse a result, and whether it may share it between users."""
 
-    ttl: float = attrs.field(default=0, validator=attrs.validators.ge(0))
+    ttl: float = 0
     public: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if not 0 <= self.ttl < float("inf"):
+            raise Misuse(f"A cache's ttl is a finite number of seconds, at least 0, not {self.ttl!r}.")
 
     def hints(self) -> Json:
         return {"ttlMs": int(self.ttl * 1000), "cacheScope": "public" if self.public else "private"}
@@ -120,7 +123,7 @@ class Tool(Handler):
         fields = _described(self, self.key, options, ToolOptions)
         if not _NAME.fullmatch(self.key):
             raise ValueError("a tool's name is 1 to 128 letters, digits and the marks _ - . /")
-        self._listing = checked({**fields, "inputSchema": {}, "execution": options.get("execution")}, types.Tool)
+        listing = checked({**fields, "inputSchema": {}, "execution": options.get("execution")}, types.Tool)
         self.middleware = tuple(map(plain_middleware, options.get("middleware", ())))
         self.arguments = self.signature.decode
         self.scopes = frozenset(options.get("scopes", ()))
@@ -133,15 +136,9 @@ class Tool(Handler):
             self._output = Output(Any, schema=options["output_schema"], validator=environment.validator)
         elif bare not in (str, None, type(None), Any, object, inspect.Signature.empty) and not _is_content(bare):
             self._output = Output(returns)
-
-    @cached_property
-    def listing(self) -> types.Tool:
         output = self._output and self._output.schema
-        return msgspec.structs.replace(self._listing, input_schema=self.signature.schema, output_schema=output)
-
-    @cached_property
-    def _wrapped(self) -> bool:
-        return self._output is not None and projection.is_wrapped(self._output.schema)
+        self._wrapped = output is not None and projection.is_wrapped(output)
+        self.listing = msgspec.structs.replace(listing, input_schema=self.signature.schema, output_schema=output)
 
     def render(self, connection: ServerConnection, request: Request, value: Any) -> bytes:
         revision, stamp = request.revision, connection.settings.stamp
@@ -157,7 +154,7 @@ class Tool(Handler):
         if value is None or _is_content(self.signature.returns) or any(isinstance(item, _BLOCKS) for item in items):
             blocks = [types.TextContent(item) if isinstance(item, str) else item for item in items]
             return connection.encode_result(request, checked({"content": blocks}, types.CallToolResult))
-        data = json.one_line(json.encode(value))
+        data = json.encode(value)
         return projection.structured_result(revision, stamp, data, not data.startswith(b"{"))
 
     def _whole(self, request: Request, result: types.CallToolResult) -> types.CallToolResult:

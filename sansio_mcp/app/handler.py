@@ -1,7 +1,7 @@
 """Calling a user's function: arguments in, and exactly one outcome out, whatever the function does."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from typing import Any
 
 import attrs
@@ -42,6 +42,8 @@ class Environment:
         return annotation is Context or any(annotation == kind for kind in self.provided)
 
     def enter(self) -> Any:
+        if self.around is None:
+            return nullcontext()
         reusable = hasattr(type(self.around), "__enter__") or hasattr(type(self.around), "__aenter__")
         return self.around if reusable else self.around()
 
@@ -86,8 +88,8 @@ class Handler:
         try:
             if self.signature.injected:
                 ctx = self._inject(arguments, connection, request, ctx)
-            if self.environment.around is None:
-                return self._conclude(connection, request, self.function(**arguments), ctx)
+            if ctx is None and self.environment.around is None:
+                return self.render(connection, request, self.function(**arguments))
             with self.environment.enter():
                 return self._conclude(connection, request, self.function(**arguments), ctx)
             raise Misuse("The around= context manager suppressed an exception.")
@@ -105,6 +107,8 @@ class Handler:
             arguments = self.arguments(values)
         except InvalidValue as error:
             return self._invalid(connection, request, error)
+        except Exception as error:
+            return failure(self.label, error, connection, request, ctx)
         try:
             if self.signature.injected:
                 ctx = self._inject(arguments, connection, request, ctx)

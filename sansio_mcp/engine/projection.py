@@ -73,8 +73,6 @@ def text_result(revision: Revision, stamp: bytes, text: str) -> bytes:
 
 def structured_result(revision: Revision, stamp: bytes, data: bytes, wrapped: bool) -> bytes:
     """The text beside structured content is its JSON, never wrapped."""
-    if 0x0A in data or 0x0D in data:  # from a Raw that the handler passed on
-        data = json.one_line(data)
     structured = wrap(data) if wrapped and not revision.any_root else data
     text = json.encode_text(data.decode())
     return b"".join((_TEXT, text, b'}],"structuredContent":', structured, stamp if revision.stateless else b"", b"}"))

@@ -141,7 +141,7 @@ def request(id: Id, method: str, params: Any) -> bytes:
 
 def notification(method: str, params: Any = None) -> bytes:
     message = {"jsonrpc": "2.0", "method": method}
-    return json.one_line(json.encode(message if params is None else {**message, "params": params}))
+    return json.encode(message if params is None else {**message, "params": params})
 
 
 def result(id: Id, encoded: bytes) -> bytes:
@@ -153,4 +153,4 @@ def result(id: Id, encoded: bytes) -> bytes:
 def error(id: Id | None, body: Any) -> bytes:
     # MCP leaves out an id that could not be read, where plain JSON-RPC sends null.
     message = {"jsonrpc": "2.0", "error": body}
-    return json.one_line(json.encode(message if id is None else {"id": id, **message}))
+    return json.encode(message if id is None else {"id": id, **message})

@@ -50,13 +50,18 @@ def decode(data: bytes | Raw) -> Any:
 
 
 def encode(value: Any) -> bytes:
-    """Raises TypeError or ValueError for what JSON cannot hold. A lone surrogate becomes U+FFFD."""
+    """One line. Raises TypeError or ValueError for what JSON cannot hold. A lone surrogate becomes U+FFFD."""
     try:
         data = _encode(value)
     except UnicodeEncodeError:
         return encode(_walk(builtins(value)))
+    if type(value) is str:
+        return data
+    # A Raw part may be pretty-printed. Inside strings, line breaks are always escaped.
+    if 0x0A in data or 0x0D in data:
+        data = data.translate(None, b"\r\n")
     # msgspec writes NaN and infinity as null, so only output with a null in it can be hiding one.
-    if type(value) is not str and data.find(b"null") >= 0:
+    if data.find(b"null") >= 0:
         try:
             suspect = _NON_FINITE.search(_pack(value)) is not None
         except OverflowError:
@@ -90,11 +95,6 @@ def escape_separators(data: bytes) -> bytes:
     return (
         data.replace(b"\xe2\x80\xa8", b"\\u2028").replace(b"\xe2\x80\xa9", b"\\u2029").replace(b"\xc2\x85", b"\\u0085")
     )
-
-
-def one_line(data: bytes) -> bytes:
-    """Drop the line breaks of pretty-printed JSON. Inside strings they are always escaped."""
-    return data.replace(b"\n", b"").replace(b"\r", b"")
 
 
 def replace_lone_surrogates(data: bytes) -> bytes:

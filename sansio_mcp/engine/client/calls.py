@@ -128,7 +128,7 @@ class Calls(Connection[Call]):
 
 def members_of(value: Mapping[str, Any]) -> bytes:
     """An object's members, each followed by a comma, ready to go inside another object."""
-    return json.one_line(json.encode(value))[1:-1] + b"," if value else b""
+    return json.encode(value)[1:-1] + b"," if value else b""
 
 
 def round_members(state: str | None, answers: Mapping[str, Any] | None) -> bytes:

@@ -31,7 +31,7 @@ class Replies(Outbox):
         """The result as this request's revision spells it. Safe from any thread."""
         members = projection.members(result)
         projection.project_result(request, members, self.settings.info)
-        return json.one_line(json.encode(members))
+        return json.encode(members)
 
     def respond_encoded(self, request: Request, result: bytes) -> None:
         if self._allows(request, "reply"):
