@@ -15,7 +15,7 @@ from ..engine.events import Request
 from ..engine.server import ServerConnection
 from ..http.mirror import mirrors_of
 from ..wire import json, types
-from ..wire.errors import RESOURCE_NOT_FOUND, Misuse, RpcError
+from ..wire.errors import RESOURCE_NOT_FOUND, RpcError
 from ..wire.types import Json
 from .context import Middleware
 from .handler import Environment, Handler
@@ -38,7 +38,7 @@ class Cache:
 
     def __attrs_post_init__(self) -> None:
         if not 0 <= self.ttl < float("inf"):
-            raise Misuse(f"A cache's ttl is a finite number of seconds, at least 0, not {self.ttl!r}.")
+            raise ValueError(f"A cache's ttl is a finite number of seconds, at least 0, not {self.ttl!r}.")
 
     def hints(self) -> Json:
         return {"ttlMs": int(self.ttl * 1000), "cacheScope": "public" if self.public else "private"}
@@ -136,7 +136,7 @@ class Tool(Handler):
             self._output = Output(Any, schema=options["output_schema"], validator=environment.validator)
         elif bare not in (str, None, type(None), Any, object, inspect.Signature.empty) and not _is_content(bare):
             self._output = Output(returns)
-        output = self._output and self._output.schema
+        output = None if self._output is None else self._output.schema
         self._wrapped = output is not None and projection.is_wrapped(output)
         self.listing = msgspec.structs.replace(listing, input_schema=self.signature.schema, output_schema=output)
 

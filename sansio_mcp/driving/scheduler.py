@@ -114,6 +114,10 @@ class Scheduler:
         except StopIteration as stop:
             value, error = stop.value, None
         except BaseException as raised:
+            if isinstance(raised, KeyboardInterrupt) and raised is not error:
+                # It was meant for the thread that happened to be running this, whoever awaits the task.
+                self._end(task, None, raised)
+                raise
             value, error = None, raised
         else:
             if isinstance(effect, Inbox):
@@ -137,9 +141,7 @@ class Scheduler:
             task.group.discard(task)
         if task.done is not None:
             task.done(value, error)
-        elif isinstance(error, KeyboardInterrupt):
-            raise error  # it was meant for the thread that happened to be running this
-        elif error is not None:
+        elif error is not None and not isinstance(error, KeyboardInterrupt):
             log.error("A client's background work failed.", exc_info=error)
 
     def spawn(self, steps: Operation[Any]) -> Task:

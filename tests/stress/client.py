@@ -92,9 +92,9 @@ class Host:
         async with self.connect(deaf, limits=limits) as client:
             for done in range(0, count, len(arguments)):
                 endings |= {type(it).__name__ for it in await self.batch(client, "echo", arguments, timeout=0.01)}
+                gc.collect()  # a dropped connection is a cycle, and too few objects are made to set the collector off
                 if not done:
                     before = memory()
-            gc.collect()  # a dropped connection is a cycle, and few objects are made here to set the collector off
             return {"growth": memory() - before, "endings": sorted(endings)}
 
     async def cycles(self, count, *urls):

@@ -31,6 +31,14 @@ PATIENCE = 15
 PYTHONS_OWN = re.compile(r"BaseEventLoop\.__del__|Error calling __set_name__|release unlocked lock")
 
 
+def press_again(unraisable):
+    """Python drops an interrupt that falls inside a finalizer, such as Popen's. A user would press Ctrl-C again."""
+    if unraisable.exc_type is not KeyboardInterrupt:
+        return sys.__unraisablehook__(unraisable)
+    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.setitimer(signal.ITIMER_REAL, 0.001)
+
+
 def victim(action, stdin, stdout, stderr):
     code = 1
     try:
@@ -39,6 +47,7 @@ def victim(action, stdin, stdout, stderr):
             for number, descriptor in enumerate((stdin.fileno(), stdout.fileno(), stderr.fileno())):
                 os.dup2(descriptor, number)
             faulthandler.dump_traceback_later(PATIENCE, exit=True)
+            sys.unraisablehook = press_again
             stdin.send(b"!")
             action()
             code = 0
