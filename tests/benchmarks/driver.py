@@ -1,5 +1,6 @@
 """Drives a server from outside, with prepared bytes. Every reply is kept, and checked once the clock has stopped."""
 
+import http.client
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections import deque
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -177,6 +179,11 @@ class Http(Process):
             **({} if self.older else {"Mcp-Method": "tools/call", "Mcp-Name": "add"}),
             **dict(headers),
         }
+        if self.older:
+            with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as link:
+                link.request("POST", "/mcp", message(0, "initialize", INITIALIZE, True), fields)
+                if session := link.getresponse().getheader("Mcp-Session-Id"):
+                    fields["Mcp-Session-Id"] = session
         lines = "\n".join(f'wrk.headers["{name}"] = "{value}"' for name, value in fields.items())
         with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
             script.write(_SCRIPT % (body, lines))

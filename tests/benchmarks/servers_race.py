@@ -82,7 +82,7 @@ def race(contestants, measure, runs):
     return {name: {column: median(values) for column, values in row.items()} for name, row in samples.items()}
 
 
-def over_stdio(name, command, seconds=1.0):
+def over_stdio(name, command, seconds=0.75):
     starts = []
     for _ in range(1 if name in ("mcp", "fastmcp") or name in VARIANTS else 4):
         with Stdio(command, is_older(name)) as server:
