@@ -18,6 +18,7 @@ from sansio_mcp.driving.scheduler import Operation
 from sansio_mcp.driving.transport import Stream
 from sansio_mcp.engine.effects import Run
 
+from ..stdio import widen
 from .streams import READ_SIZE, CalledStream, ClientHost, LinkedStream, Pipes, on_files
 
 # What programs need in order to run at all. Anything else may be a secret.
@@ -82,6 +83,8 @@ class Child:
             raise ConnectionClosed(f"Cannot start {self._name!r}: {error}.") from None
         assert process.stdout is not None and process.stdin is not None
         self.pipes = Pipes(process.stdout, process.stdin)
+        for end in self.pipes:
+            widen(end.fileno())
         self._strays: set[int] = set()
         self._exited, self._drained = threading.Event(), threading.Event()
         atexit.register(self._at_exit, os.getpid())
