@@ -1,5 +1,6 @@
 """Single figures: start-up with many tools, idle subscriptions, a verified token, and a large list beside its copy."""
 
+import base64
 import json
 import resource
 import selectors
@@ -10,7 +11,9 @@ import time
 import timeit
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import cbor2
 from joserfc import jwk, jwt
+from websockets.sync.client import connect
 
 from tests.benchmarks.driver import Http, Stdio
 from tests.benchmarks.features import Request, engine
@@ -79,6 +82,22 @@ def token():
             timings = plain.measure(), guarded.measure(headers={"Authorization": f"Bearer {token}"})
         issuer.shutdown()
     return timings
+
+
+def image_over_websocket(subprotocol):
+    """Bytes on the wire for a 2 MB image, and seconds until a client has the image's bytes."""
+    request, binary = Request("tools/call", name="run"), subprotocol != "mcp"
+    with Http(python("features.py", "image", 2_000_000, "asyncio", "ws")) as server:
+        url, samples = f"ws://127.0.0.1:{server.port}/mcp", []
+        with connect(url, subprotocols=[subprotocol], max_size=None, compression=None, proxy=None) as link:
+            for _ in range(50):
+                start = time.perf_counter()
+                link.send(request.cbor if binary else request.text)
+                frame = link.recv()
+                data = (cbor2.loads if binary else json.loads)(frame)["result"]["content"][0]["data"]
+                assert len(data if binary else base64.b64decode(data)) == 2_000_000
+                samples.append(time.perf_counter() - start)
+    return len(frame), statistics.median(samples)
 
 
 def _best(function):

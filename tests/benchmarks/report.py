@@ -1,5 +1,6 @@
 """Results as Markdown tables, and the goals that they are held to."""
 
+from sansio_mcp.wire.subprotocols import CBOR
 from tests.benchmarks.driver import Timing
 from tests.benchmarks.servers_race import LIMIT, OURS, PEERS, STDIO, TS, VARIANTS
 
@@ -78,7 +79,12 @@ def client_goals(clients):
 def costs(measure):
     idle = {count: measure.idle_subscriptions(count) for count in (1000, 10_000)}
     many, one, copies = measure.list_beside_copies()
+    images = {"JSON": measure.image_over_websocket("mcp"), "CBOR": measure.image_over_websocket(CBOR)}
     rows = [
+        *(
+            [f"a 2 MB image over WebSocket as {name}, received and decoded", f"{size:,} bytes; {duration(seconds)}"]
+            for name, (size, seconds) in images.items()
+        ),
         *([f"first reply with {count:,} tools", f"{measure.start_up(count):.0f} ms"] for count in (200, 2000)),
         *(
             [

@@ -89,6 +89,10 @@ def middleware(app, size):
     app.tool(lambda: size, name="run")
 
 
+def arithmetic(app, size):
+    app.tool(lambda: sum(number % 7 for number in range(size)), name="run")
+
+
 def subscriptions(app, size):
     app.resource("x://a", lambda: "")
     app.tool(lambda: app.resource_changed("x://a"), name="run", inline=True)
