@@ -185,9 +185,10 @@ def test_a_slow_older_call_becomes_resumable():
     assert site.send(None, "GET", last_event_id=reply["id"])[0].status == 204
 
 
-def test_nothing_is_kept_for_a_client_that_left_before_the_first_event():
+@pytest.mark.parametrize("tool", ["chatty", "ask"])
+def test_nothing_is_kept_for_a_client_that_left_before_the_first_event(tool):
     site = Site().initialize()
-    exchange, [job] = site.open(site.calling("chatty", size=1))
+    exchange, [job] = site.open(site.calling(tool, size=1))
     exchange.disconnect()
     job.run()
     exchange.data_to_send()  # its progress, apart from its result

@@ -128,8 +128,12 @@ class Responder:
                 self._settle()
 
     def _write_resumable(self, messages: list[bytes], ended: bool) -> None:
-        # A client that left before the first event has no id to resume from, so nothing is kept for it.
-        if self._stream is None and not self.finished and (messages or self.head.letting_go):
+        if self._stream is None and self.finished:
+            # A client that left before the first event has no id to resume from, so it can be told or asked nothing.
+            if not ended and self.connection.open_requests[0].phase is ASKING:
+                self.connection.close()
+                ended = True
+        elif self._stream is None and (messages or self.head.letting_go):
             self._begin_stream()
         if self._stream is not None and (messages or ended):
             self._endpoint.sessions.streams.write(self._stream, messages, self, ended)
