@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Unpack
 
 from sansio_mcp import Misuse
 
+from .pool import let_handlers_end
+
 if TYPE_CHECKING:
     from collections.abc import Callable
     from contextlib import AbstractAsyncContextManager
@@ -38,7 +40,7 @@ def run(
         main = partial(main, lifespan=lifespan)
     if workers == 1:
         main(app, listen, **options)
-        return
+        return let_handlers_end()
     if workers < 1 or listen == "stdio":
         raise Misuse("workers= (--workers) is 1 or more, and more than 1 needs a port or URL as listen= (--listen).")
     from tempfile import TemporaryDirectory

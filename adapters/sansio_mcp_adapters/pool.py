@@ -1,11 +1,23 @@
 """Worker threads. They are daemons, unlike an Executor's, so a stuck handler cannot keep the process alive."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
+from weakref import WeakSet
 
 Task = Callable[[], object]
+
+_GRACE = 0.3
+_pools: "WeakSet[Pool]" = WeakSet()
+
+
+def let_handlers_end() -> None:
+    """Before the process exits, give plain handlers that have just been cancelled a moment to see it and clean up."""
+    deadline = time.monotonic() + _GRACE
+    while any(pool._busy for pool in list(_pools)) and time.monotonic() < deadline:
+        time.sleep(0.005)
 
 
 class Pool:
@@ -17,6 +29,7 @@ class Pool:
         self._handoff: SimpleQueue[Task | None] = SimpleQueue()
         self._busy = self._idle = 0
         self._closed = False
+        _pools.add(self)
 
     @property
     def full(self) -> bool:

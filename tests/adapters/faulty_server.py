@@ -65,6 +65,8 @@ def wait(ctx: Context) -> str:
     while not gate.wait(0.005):
         if ctx.cancelled:
             events.append("cancelled")
+            time.sleep(0.03)
+            print("cleaned up")
             break
     return "released"
 

@@ -70,6 +70,16 @@ def test_a_cancellation_is_read_while_every_thread_is_busy(runtime):
         assert {reply["id"] for reply in child.finish()} == {"release", *range(1, 100)}
 
 
+@concurrent
+def test_a_cancelled_function_can_clean_up_before_the_exit(runtime):
+    with Child(command(runtime)) as child:
+        child.ask(raw.call("wait", 0, TOKEN))
+        child.text("add", a=1)
+        child.send(raw.cancel(0))
+        assert (child.finish(), child.process.wait(10)) == ([], 0)
+        assert "cleaned up" in child.stderr
+
+
 @pytest.mark.parametrize("runtime", [*AWAITING, "auto"])
 def test_an_async_handler_is_cancelled_natively(runtime, tmp_path):
     (tmp_path / "server.py").write_text(ASYNC_SERVER)

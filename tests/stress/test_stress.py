@@ -167,7 +167,7 @@ def test_a_flood_of_cancellations_stops_every_handler_and_leaves_nothing(runtime
             replies = read_until(line, b'"structuredContent":3')
             assert runtime == "sockets" or replies.count(b'"id"') == 1
             sizes.append(memory(server.pid))
-        growth = sizes[-1] - sizes[len(sizes) // 10]
+        growth = sizes[-1] - sizes[max(len(sizes) // 10, 5)]  # by when the pool has all of its threads
         print(f"{growth / MIB:.1f} MiB for {CANCELS} cancelled calls")
         assert growth < 3 * MIB
 
