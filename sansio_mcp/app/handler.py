@@ -81,10 +81,8 @@ class Handler:
             return _NOT_WANTED
         try:
             arguments = self.arguments(values)
-        except InvalidValue as error:
-            return self._invalid(connection, request, error)
         except Exception as error:
-            return failure(self.label, error, connection, request, ctx)
+            return self._undecodable(error, connection, request, ctx)
         try:
             if self.signature.injected:
                 ctx = self._inject(arguments, connection, request, ctx)
@@ -105,10 +103,8 @@ class Handler:
             return _NOT_WANTED
         try:
             arguments = self.arguments(values)
-        except InvalidValue as error:
-            return self._invalid(connection, request, error)
         except Exception as error:
-            return failure(self.label, error, connection, request, ctx)
+            return self._undecodable(error, connection, request, ctx)
         try:
             if self.signature.injected:
                 ctx = self._inject(arguments, connection, request, ctx)
@@ -147,7 +143,11 @@ class Handler:
             ctx.unwind_if_latched()
         return self.render(connection, request, value)
 
-    def _invalid(self, connection: ServerConnection, request: Request, error: InvalidValue) -> Outcome:
+    def _undecodable(
+        self, error: Exception, connection: ServerConnection, request: Request, ctx: Context | None
+    ) -> Outcome:
+        if not isinstance(error, InvalidValue):  # a bug in the user's own validator, which is masked
+            return failure(self.label, error, connection, request, ctx)
         return _tell(connection, request, INVALID_PARAMS, f"Invalid arguments for {self.label}: {error}")
 
 
