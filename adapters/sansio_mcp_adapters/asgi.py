@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from inspect import isawaitable
 from time import monotonic
+from traceback import format_exc
 from typing import Any, Unpack
 
-from sansio_mcp import App
+from sansio_mcp import App, Misuse
 from sansio_mcp.app.jobs import Job
 from sansio_mcp.engine.effects import INLINE
 from sansio_mcp.http.server import Endpoint, Exchange
@@ -44,13 +45,9 @@ class Application:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if self._endpoint.auth and (prefix := scope.get("root_path")):
             scope = {**scope, "headers": [*scope["headers"], (MOUNTED_AT, prefix.encode())]}
-        if scope["type"] == "websocket":
-            from .asgi_websocket import converse
-
-            return await converse(await self._runtime(), self._endpoint, self._identify, scope, receive, send)
         if scope["type"] != "http":
-            return await _decline(self._app, scope, receive, send)
-        pairs = scope["headers"]
+            return await self._serve_other(scope, receive, send)
+        pairs = [*scope["headers"]]  # any iterable
         headers = dict(pairs)
         if len(headers) < len(pairs) or not b"".join(headers).islower():
             headers = joined(pairs)
@@ -81,6 +78,27 @@ class Application:
             return await _attend(await self._runtime(), exchange, waiting, data, receive, send)
         await send(_start(exchange, data))
         await send({"type": "http.response.body", "body": data})
+
+    async def _serve_other(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            from .asgi_websocket import converse
+
+            return await converse(await self._runtime(), self._endpoint, self._identify, scope, receive, send)
+        if scope["type"] != "lifespan":
+            raise Misuse(f"The ASGI protocol {scope['type']!r} is not served; http and websocket are.")
+        while True:
+            step = (await receive())["type"]
+            try:
+                if step == "lifespan.startup":
+                    environment.prepare(self._app)
+                else:
+                    await finish_tasks(self._app)
+            except Exception:
+                # A server would take an exception to mean that we have no lifespan, and carry on.
+                return await send({"type": f"{step}.failed", "message": format_exc()})
+            await send({"type": f"{step}.complete"})
+            if step == "lifespan.shutdown":
+                return None
 
     async def _runtime(self) -> Runtime:
         loop = asyncio.get_running_loop()
@@ -157,13 +175,3 @@ async def _attend(
         if watching is not None:
             watching.cancel()
         start(exchange.abandon())
-
-
-async def _decline(app: App, scope: Message, receive: Receive, send: Send) -> None:
-    if scope["type"] == "lifespan":
-        await receive()
-        environment.prepare(app)
-        await send({"type": "lifespan.startup.complete"})
-        await receive()
-        await finish_tasks(app)
-        await send({"type": "lifespan.shutdown.complete"})

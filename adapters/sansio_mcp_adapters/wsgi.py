@@ -14,6 +14,8 @@ from sansio_mcp.app.jobs import Job
 from sansio_mcp.engine.effects import ASYNC, THREAD
 from sansio_mcp.http.server import Endpoint, Exchange
 from sansio_mcp.http.server.head import MOUNTED_AT
+from sansio_mcp.http.server.replies import refusal
+from sansio_mcp.http.values import HttpResponse
 
 from .hosting import Guards, host
 from .pool import Pool
@@ -42,7 +44,10 @@ def wsgi(
         exchange, jobs = _open(endpoint, environ), []
         if not exchange.finished:
             body = _body(environ, endpoint.limits.message_size)
-            jobs = exchange.receive(body, monotonic(), identify and identify(environ), environ)
+            if isinstance(body, HttpResponse):
+                exchange.reply(body)
+            else:
+                jobs = exchange.receive(body, monotonic(), identify and identify(environ), environ)
         if streams:
             response = _Response(exchange, pool, jobs)
             data = response.next_part()
@@ -52,7 +57,12 @@ def wsgi(
         headers = [(name.decode(), value.decode("latin-1")) for name, value in exchange.headers]
         if exchange.finished and exchange.status != 204:
             headers.append(("content-length", str(len(data))))
-        start_response(f"{exchange.status} {_REASONS.get(exchange.status, 'Unknown')}", headers)
+        try:
+            start_response(f"{exchange.status} {_REASONS.get(exchange.status, 'Unknown')}", headers)
+        except BaseException:
+            if streams:
+                response.close()  # the server never gets it, so cannot
+            raise
         data = b"" if exchange.head.method == "HEAD" else data
         if not streams:
             return [data]
@@ -75,14 +85,22 @@ def _open(endpoint: Endpoint, environ: WSGIEnvironment) -> Exchange:
     return endpoint.open(environ["REQUEST_METHOD"], environ["wsgi.url_scheme"], path, query, headers)
 
 
-def _body(environ: WSGIEnvironment, limit: int) -> bytes:
+def _body(environ: WSGIEnvironment, limit: int) -> bytes | HttpResponse:
     """At most one byte over the limit. With no length, only some servers say where the input ends."""
     length = environ.get("CONTENT_LENGTH") or ""
-    unstated = limit + 1 if environ.get("wsgi.input_terminated") else 0
-    wanted = min(int(length), limit + 1) if length.isdecimal() else unstated
+    if length.isdecimal():
+        wanted = min(int(length), limit + 1)
+    elif environ.get("wsgi.input_terminated"):
+        wanted = limit + 1
+    elif "HTTP_TRANSFER_ENCODING" in environ:
+        return refusal(411, "This WSGI server cannot read a chunked body; send Content-Length.")
+    else:
+        wanted = 0
     body = bytearray()
     while len(body) < wanted and (data := environ["wsgi.input"].read(min(wanted - len(body), 1 << 20))):
         body += data
+    if length.isdecimal() and len(body) < wanted:
+        return refusal(400, "The body is shorter than its Content-Length.")
     return bytes(body)
 
 
@@ -93,7 +111,7 @@ class _Response:
         self.unsent = b""
         self._exchange, self._pool = exchange, pool
         self._done: SimpleQueue[Job | None] = SimpleQueue()
-        self._running = 0
+        self._running, self._closed = 0, False
         exchange.watch(partial(self._done.put, None))
         self._start(jobs)
 
@@ -111,6 +129,9 @@ class _Response:
             self._wait()
 
     def close(self) -> None:
+        if self._closed:
+            return  # the exchange may be another thread's by now
+        self._closed = True
         self._start(self._exchange.disconnect())
         if self._running or not self._exchange.settled:
             threading.Thread(target=self._see_out, name="sansio-mcp request", daemon=True).start()

@@ -60,12 +60,15 @@ class WebSocketTransport(LineTransport):
         if reply.http.their_state is not h11.SWITCHED_PROTOCOL:
             raise endpoint.error_for((yield from endpoint.whole(reply)))
         self._subprotocol = reply.headers.get("sec-websocket-protocol", JSON)
-        accepted = reply.headers.get("sec-websocket-accept") == generate_accept_token(key).decode()
-        if not accepted or self._subprotocol not in self._offered:
+        get = reply.headers.get
+        accepted = get("sec-websocket-accept") == generate_accept_token(key).decode()
+        switched = get("upgrade", "").lower() == "websocket" and "upgrade" in get("connection", "").lower()
+        if not (accepted and switched) or get("sec-websocket-extensions") or self._subprotocol not in self._offered:
             reply.close()
             raise ConnectionClosed(f"{endpoint.origin} did not agree to the WebSocket that was asked for.")
-        self._early: bytes = reply.http.trailing_data[0]
         self.scheduler.after(self.connection.limits.keep_alive_time, self._ping)
+        self.stream = reply.stream
+        self.receive(reply.http.trailing_data[0])
         return reply.stream  # type: ignore[no-any-return]
 
     def _ping(self) -> None:
@@ -88,7 +91,6 @@ class WebSocketTransport(LineTransport):
 
     def receive(self, data: bytes) -> None:
         connection, limits, events = self.connection, self.connection.limits, []
-        data, self._early = self._early + data, b""
         for frame in self._socket.receive_data(data):
             message = subprotocols.unpack(frame, self._subprotocol, limits.message_size, limits.nesting)
             if isinstance(message, Malformed):

@@ -26,7 +26,7 @@ from tests.needs import free_port
 
 CBOR = "sansio-mcp.cbor.v1"
 UPGRADE = (
-    b"GET /mcp HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\n"
+    b"GET /mcp HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
     b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n"
 )
 IMAGE = bytes(range(256)) * 40

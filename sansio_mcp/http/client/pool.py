@@ -11,7 +11,7 @@ from ...driving.transport import Stream
 from ...engine.limits import Limits
 from ...wire.errors import ConnectionClosed, Misuse
 from ..values import HttpRequest
-from .values import Origin, Reply, Unreachable, split
+from .values import HttpError, Origin, Reply, Unreachable, split
 
 _HEADERS = {"user-agent": "sansio-mcp", "accept-encoding": "identity"}
 
@@ -98,6 +98,10 @@ class Pool:
             target, headers = f"{origin}{target}", {**headers, **exchange.proxy_headers}
         try:
             yield from exchange.start(request.method, target, headers, request.body)
+            coding = exchange.headers.get("content-encoding", "").lower()
+            if coding not in ("", "identity") and exchange.status == 200:
+                fix = "to have that decoded, pass an httpx client as http="
+                raise HttpError(f"{origin} replied with Content-Encoding {coding[:40]!r}; {fix}.", 200)
         except BaseException:
             exchange.stream.abort()
             raise

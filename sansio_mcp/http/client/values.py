@@ -11,6 +11,8 @@ from ...wire.errors import ConnectionClosed, LimitExceeded, LocalError, Misuse
 from ..values import HttpRequest
 
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+# Headers that are passed on from another request may have these, which would change how ours is read.
+_FRAMING = ("content-length", "transfer-encoding", "upgrade")
 
 
 class HttpError(LocalError):
@@ -77,7 +79,7 @@ def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
             raise Misuse(f"{name!r} is not a header name.")
         if not isinstance(value, str) or not re.fullmatch(r"[\t -~]*", value):
             raise Misuse(f"The value of the header {name} must be a string of printable ASCII.")
-    return {name.lower(): value.strip() for name, value in headers.items()}
+    return {name.lower(): value.strip() for name, value in headers.items() if name.lower() not in _FRAMING}
 
 
 class Reply(Protocol):

@@ -1,5 +1,6 @@
 """What the requests to one URL share, and the guards that need no body."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -84,6 +85,8 @@ class Endpoint:
     def screen(self, head: Head) -> HttpResponse | None:
         """The guards on where a request is from and to. A WebSocket's upgrade passes these, and `identify`, too."""
         host = head.headers.get(b"host", b"")
+        if re.search(rb"[^\w.~%!$&'()*+,;=:\[\]-]", host):
+            return refusal(400, "Host must be a name or an address, and perhaps a port.")
         # The guard's documents are public, so any page may read them.
         if self.auth is not None and self._objection(host, None) is None:
             document = self.auth.metadata(head.http)

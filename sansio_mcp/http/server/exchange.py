@@ -211,6 +211,8 @@ class Exchange(InSession):
     def _malformed(self, message: Malformed | None, data: bytes) -> HttpResponse:
         if message is None:
             return refusal(400, RpcError(errors.PARSE_ERROR, "The body is empty."))
+        if message.code == errors.PARSE_ERROR and self.head.text(b"content-encoding") not in (None, "identity"):
+            return refusal(415, "The body must have no Content-Encoding.", None, **{"accept-encoding": "identity"})
         if message.kind == "response" and self._enter_session(None) is None and self._session_id:
             self._endpoint.sessions.answer(self._session_id, message, data)  # so that its request need not wait
         named = message.kind != "response" and message.code != errors.PARSE_ERROR

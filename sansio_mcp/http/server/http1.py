@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
+from wsgiref.handlers import format_date_time
 
 import h11
 
@@ -13,12 +15,22 @@ from .exchange import Exchange
 from .head import joined
 from .replies import JSON, Fields, fields_of, refusal
 
-_STATUS_LINES = {it.value: b"HTTP/1.1 %d %b\r\n" % (it.value, it.phrase.encode()) for it in HTTPStatus}
-_PLAIN_REPLY = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
+_REASONS = {it.value: it.phrase.encode() for it in HTTPStatus}
+_PLAIN_REPLY = b"%bcontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
+_ABSOLUTE = re.compile(rb"(?i)https?://([^/]*)(.*)")
 # h11 is fed no more than this at once, and a refused body no longer than this is read to keep the connection.
 _SLICE = 64 * 1024
 _SLOWEST_BODY = 1000  # bytes a second
 _PAUSE = 1.0
+
+
+def head_of(status: int, fields: Fields, clock: float) -> bytes:
+    return b"".join([_opening(status, int(clock)), *(b"%b: %b\r\n" % field for field in fields), b"\r\n"])
+
+
+@lru_cache(16)
+def _opening(status: int, second: int) -> bytes:
+    return b"HTTP/1.1 %d %b\r\ndate: %b\r\n" % (status, _REASONS.get(status, b""), format_date_time(second).encode())
 
 
 class HttpChannel:
@@ -29,7 +41,7 @@ class HttpChannel:
     ) -> None:
         self._endpoint, self._limits, self._scheme, self._wake = endpoint, endpoint.limits, scheme, wake
         self._refuse = refuse
-        # Given a WebSocket's method, path, query and headers, and the bytes after them. The stream is then its own.
+        # Given a WebSocket's path, query and headers, and the bytes after them. The stream is then its own.
         self.upgrade: Callable[..., None] | None = None
         self._parser: h11.Connection | None = None  # while a request is arriving
         self._exchange: Exchange | None = None
@@ -44,6 +56,7 @@ class HttpChannel:
         self._discard_until = 0.0
         self._head_room = 0
         self._reuse = self._chunks = True
+        self._bodiless = False  # the request is a HEAD
         self._started = self._congested = self._stopping = self._over = False
 
     def receive_data(self, data: bytes, now: float) -> list[Any]:
@@ -59,7 +72,7 @@ class HttpChannel:
         return []
 
     def receive_eof(self) -> list[Any]:
-        """HTTP has no other sign that a client has hung up."""
+        """A client that has only stopped sending looks the same as one that has hung up to cancel."""
         return self.close()
 
     def advance(self, now: float) -> list[Any]:
@@ -137,6 +150,7 @@ class HttpChannel:
             # h11 only reads here, and a new parser costs less than taking one through a response.
             self._parser = h11.Connection(h11.SERVER, self._limits.header_size - 1)  # the most that is incomplete
             self._due, self._head_room = self._now + self._limits.header_time, self._limits.header_size
+            self._bodiless = False
         parser, hungry, piece = self._parser, True, b""
         try:
             while self._parser is not None:
@@ -160,9 +174,11 @@ class HttpChannel:
                     del self._unread[: len(piece) - len(parser.trailing_data[0])]
                     return self._begin()
         except h11.RemoteProtocolError as error:
-            large = error.error_status_hint == 431
-            why = self._limits.exceeded("header_size", "The head") if large else "The request is not valid HTTP/1.1."
-            self._cut_off(refusal(error.error_status_hint, why))
+            if error.error_status_hint == 431:
+                status = 431 if self._exchange or b"\n" in parser.trailing_data[0] else 414
+                self._cut_off(refusal(status, self._limits.exceeded("header_size", "The head")))
+            else:
+                self._cut_off(refusal(400, "The request is not valid HTTP/1.1."))
         return []
 
     def _open(self, request: h11.Request, waiting: bool, fed: int) -> None:
@@ -171,18 +187,22 @@ class HttpChannel:
         if len(headers) < len(pairs):
             headers = joined(pairs)
         chunked = b"transfer-encoding" in headers
-        if chunked and b"content-length" in headers:
+        method = request.method.decode()
+        self._chunks, self._bodiless = request.http_version >= b"1.1", method == "HEAD"
+        if chunked and (b"content-length" in headers or not self._chunks):
             raise h11.RemoteProtocolError("A proxy may have read this request's length otherwise.")
-        self._chunks = request.http_version == b"1.1"
         self._reuse = self._chunks and not self._stopping and b"close" not in headers.get(b"connection", b"").lower()
         if self._refuse is not None:
             return self._cut_off(self._refuse)
         path, _, query = request.target.partition(b"?")
-        if self.upgrade and headers.get(b"upgrade", b"").lower() == b"websocket" and not self._outliving:
+        if path[:1] != b"/" and (absolute := _ABSOLUTE.match(path)):
+            headers[b"host"], path = absolute[1], absolute[2] or b"/"  # RFC 9112 has the target outrank Host
+        may_upgrade = method == "GET" and self._chunks and not self._outliving
+        if may_upgrade and self.upgrade and headers.get(b"upgrade", b"").lower() == b"websocket":
             assert self._parser is not None
             rest, self._parser, self._over = self._parser.trailing_data[0] + self._unread[fed:], None, True
-            return self.upgrade(request.method.decode(), path.decode(), query, headers, rest)
-        self._exchange = self._endpoint.open(request.method.decode(), self._scheme, path.decode(), query, headers)
+            return self.upgrade(path.decode(), query, headers, rest)
+        self._exchange = self._endpoint.open(method, self._scheme, path.decode(), query, headers)
         if not self._exchange.finished:
             if waiting:
                 self._unsent.append(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -215,7 +235,7 @@ class HttpChannel:
                 self._exchange.reply(response)
             self._write(self._exchange)
         elif response is not None:
-            self._unsent += self._head(response.status, fields_of(response), len(response.body)), response.body
+            self._send(response.status, fields_of(response), response.body)
         self._unread.clear()
         self._body.clear()
         self._over = False
@@ -228,26 +248,28 @@ class HttpChannel:
         if not exchange.finished or self._started:
             if not self._started:
                 self._started = True
-                unsent.append(self._head(exchange.status, exchange.headers, None))
+                self._send(exchange.status, exchange.headers, None)
             if data:
                 unsent.append(b"%x\r\n%b\r\n" % (len(data), data) if self._chunks else data)
             if not exchange.finished:
                 return
             unsent.append(b"0\r\n\r\n" if self._chunks else b"")
-        elif exchange.headers == JSON and exchange.status == 200 and self._reuse and exchange.head.method == "POST":
-            unsent.append(_PLAIN_REPLY % (len(data), data))
+        elif exchange.headers == JSON and exchange.status == 200 and self._reuse and not self._bodiless:
+            unsent.append(_PLAIN_REPLY % (_opening(200, int(self._endpoint.settings.clock())), len(data), data))
         else:
-            unsent.append(self._head(exchange.status, exchange.headers, len(data)))
-            unsent.append(b"" if exchange.head.method == "HEAD" else data)
+            self._send(exchange.status, exchange.headers, data)
         if not exchange.settled:
             self._outliving.append(exchange)
         self._exchange, self._due, self._started, self._over = None, None, False, not self._reuse
         self._patience = self._limits.connection_idle_time
 
-    def _head(self, status: int, headers: Fields, length: int | None) -> bytes:
-        lines = [_STATUS_LINES.get(status, b"HTTP/1.1 %d \r\n" % status), *(b"%b: %b\r\n" % it for it in headers)]
-        if length is None:
-            lines.append(b"transfer-encoding: chunked\r\n" if self._chunks else b"")
+    def _send(self, status: int, fields: Fields, body: bytes | None) -> None:
+        """With no body, this begins a stream."""
+        if body is None:
+            fields += ((b"transfer-encoding", b"chunked"),) if self._chunks else ()
         elif status != 204:
-            lines.append(b"content-length: %d\r\n" % length)
-        return b"".join(lines) + (b"\r\n" if self._reuse else b"connection: close\r\n\r\n")
+            fields += ((b"content-length", b"%d" % len(body)),)
+        fields += () if self._reuse else ((b"connection", b"close"),)
+        self._unsent.append(head_of(status, fields, self._endpoint.settings.clock()))
+        if body and not self._bodiless:
+            self._unsent.append(body)

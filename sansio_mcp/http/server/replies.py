@@ -1,5 +1,7 @@
 """Refusals, and the status that goes with each JSON-RPC error."""
 
+import re
+
 from ...wire import envelope, errors
 from ...wire.envelope import Id
 from ...wire.errors import RpcError
@@ -12,6 +14,11 @@ EVENTS: Fields = (
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),
+)
+
+# Whatever writes the response sets these. A WSGI server fails one that has any of the hop-by-hop kind.
+_THE_SERVERS = re.compile(
+    r"(?i)content-length|date|connection|keep-alive|proxy-auth\w+|te|trailers?|transfer-encoding|upgrade"
 )
 
 _STATUSES = {
@@ -38,9 +45,12 @@ def refusal(status: int, why: str | RpcError, id: Id | None = None, **headers: s
 
 
 def fields_of(response: HttpResponse) -> Fields:
-    """Bindings add the length themselves. A line break in a value would start another header, so it becomes a space."""
-    return tuple(
-        (name.lower().encode(), " ".join(value.split()).encode("latin-1", "replace"))
+    """A line break in a value would start another header, so control characters become a space."""
+    fields = {
+        name.lower().encode(): re.sub(r"[\0- \x7f]+", " ", value).strip().encode("latin-1", "replace")
         for name, value in response.headers.items()
-        if name.lower() != "content-length"
-    )
+        if not _THE_SERVERS.fullmatch(name)
+    }
+    if response.status == 401:
+        fields.setdefault(b"www-authenticate", b"Bearer")  # HTTP has no 401 without a challenge
+    return tuple(fields.items())

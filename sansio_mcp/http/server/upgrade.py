@@ -1,7 +1,6 @@
 """HTTP on one byte stream, until a request turns it into a WebSocket."""
 
 from collections.abc import Callable
-from http.client import responses
 from typing import Any
 
 from ...wire import subprotocols
@@ -10,7 +9,7 @@ from ..values import HttpResponse
 from .conversation import Conversation
 from .endpoint import Endpoint
 from .head import Head, Headers
-from .http1 import HttpChannel
+from .http1 import HttpChannel, head_of
 from .replies import Fields, fields_of, refusal
 
 
@@ -30,13 +29,14 @@ class WebSocketChannel:
         self._now = self._due = 0.0
         self._answered = self._closing = self._over = False
 
-    def _upgrade(self, method: str, path: str, query: bytes, headers: Headers, rest: bytes) -> None:
-        head = Head(method, self._scheme, path, query, headers, self._endpoint.tools, self._endpoint.auth)
+    def _upgrade(self, path: str, query: bytes, headers: Headers, rest: bytes) -> None:
+        head = Head("GET", self._scheme, path, query, headers, self._endpoint.tools, self._endpoint.auth)
         offered = (head.text(b"sec-websocket-protocol") or "").replace(",", " ").split()
         self._inner = talk = Conversation(self._endpoint, head, offered, self._wake)
         self._key, self._early = headers.get(b"sec-websocket-key", b""), rest
-        if method != "GET" or len(self._key) != 24 or headers.get(b"sec-websocket-version") != b"13":
-            why = "A WebSocket starts with a GET that has a key and version 13."
+        asked = b"upgrade" in headers.get(b"connection", b"").lower() and headers.get(b"sec-websocket-version") == b"13"
+        if not asked or len(self._key) != 24:
+            why = "A WebSocket's request needs Connection: upgrade, a key and version 13."
             talk.refusal = talk.refusal or refusal(400, why, None, **{"sec-websocket-version": "13"})
 
     def _begin(self, now: float) -> list[Any]:
@@ -91,8 +91,7 @@ class WebSocketChannel:
             fields = *fields_of(talk.refusal), (b"content-length", b"%d" % len(body)), (b"connection", b"close")
         elif talk.subprotocol is not None:
             fields += ((b"sec-websocket-protocol", talk.subprotocol.encode()),)
-        lines = b"".join(b"%b: %b\r\n" % field for field in fields)
-        return b"HTTP/1.1 %d %b\r\n%b\r\n%b" % (status, responses.get(status, "").encode(), lines, body)
+        return head_of(status, fields, self._endpoint.settings.clock()) + body
 
     def congest(self, congested: bool) -> None:
         self._inner.congest(congested)
