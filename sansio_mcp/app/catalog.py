@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 from ..engine.events import Request
 from ..engine.server import ServerConnection
 from ..wire.errors import INVALID_PARAMS, RpcError
-from ..wire.types import ListParams
 from .context import Context
 from .entries import Cache, Prompt, Resource, Tool
 
@@ -37,7 +36,7 @@ class Catalog(Generic[E]):
         self._pages = {}
 
     def page(self, connection: ServerConnection, request: Request, ctx: Context | None) -> bytes:
-        after = self._position(request.params_as(ListParams).cursor)
+        after = self._position(request.head.cursor)
         # Taken first: if another thread changes the catalog meanwhile, this page goes into a cache that is gone.
         pages = self._pages
         personal = ctx is not None and ctx.hides_any
@@ -56,10 +55,10 @@ class Catalog(Generic[E]):
             pages[request.revision, after] = encoded
         return encoded
 
-    def _position(self, cursor: str | None) -> int:
-        if not cursor:
+    def _position(self, cursor: Any) -> int:
+        if cursor is None or cursor == "":
             return 0
-        field, _, number = cursor.partition(":")
+        field, _, number = cursor.partition(":") if isinstance(cursor, str) else ("", "", "")
         if field != self._field or not (number.isascii() and number.isdigit() and len(number) < 16):
             raise RpcError(INVALID_PARAMS, "The cursor is not one that this list gave; start again without one.")
         return int(number)

@@ -87,7 +87,8 @@ class Handler:
             if self.signature.injected:
                 ctx = self._inject(arguments, connection, request, ctx)
             if ctx is None and self.environment.around is None:
-                return self.render(connection, request, self.function(**arguments))
+                request.returned = value = self.function(**arguments)
+                return self.render(connection, request, value)
             with self.environment.enter():
                 return self._conclude(connection, request, self.function(**arguments), ctx)
             raise Misuse("The around= context manager suppressed an exception.")

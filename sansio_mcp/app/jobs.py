@@ -71,6 +71,8 @@ class Job(Struct, eq=False):
         if self.error is not None:
             self.value = failure(request.method, self.error, connection, request, None)
         reply(connection, request, self.value)
+        # Freeing a large value takes time, so a runtime may keep its last job until the reply has been written.
+        self.value, request.returned = request.returned, None
         return None
 
 

@@ -219,12 +219,18 @@ class Driver:
             self._unflushed = transport
 
     def request(
-        self, method: str, params: Mapping[str, Any] | None, options: CallOptions, retry: bool = True
+        self,
+        method: str,
+        params: Mapping[str, Any] | None,
+        options: CallOptions,
+        expected: type[types.Result] | None = None,
+        retry: bool = True,
     ) -> Operation[Response]:
         if self._parked and options.get("state") in self._parked:
             transport, call = self._unpark(method, params, options)
         else:
             transport, call = self.begin(method, params, options)
+        transport.connection.expect(expected)
         over = False
         try:
             while True:
@@ -253,7 +259,7 @@ class Driver:
         finally:
             if not over:
                 self.abandon(transport, call)
-        return (yield from self.request(method, params, options, retry=False))
+        return (yield from self.request(method, params, options, expected, retry=False))
 
     def abandon(self, transport: Transport, call: Call) -> None:
         transport.connection.cancel(call)

@@ -7,6 +7,7 @@ from typing import Any
 from ..driving.scheduler import Done, Operation, Task, take
 from ..engine.effects import carry_out
 from ..engine.events import Response
+from ..wire.types import Result
 from .driver import Driver
 from .options import CallOptions, Outgoing
 
@@ -17,13 +18,18 @@ class LayeredDriver(Driver):
         return super().start(carry_out(steps, take, copy_context()), done)
 
     def request(
-        self, method: str, params: Mapping[str, Any] | None, options: CallOptions, retry: bool = True
+        self,
+        method: str,
+        params: Mapping[str, Any] | None,
+        options: CallOptions,
+        expected: type[Result] | None = None,
+        retry: bool = True,
     ) -> Operation[Response]:
         if not method or not retry:  # negotiation, or a second try from inside the middleware
-            return super().request(method, params, options, retry)
+            return super().request(method, params, options, expected, retry)
         server = self.transport.connection.server if self.transport else None
         outgoing = Outgoing(method, params or {}, dict(options.get("meta") or {}), server)
-        rest = super().request(method, params, {**options, "meta": outgoing.meta})
+        rest = super().request(method, params, {**options, "meta": outgoing.meta}, expected)
         for layer in reversed(self.options["middleware"]):
             rest = layer(outgoing, rest)
         return rest

@@ -1,6 +1,7 @@
 """Calling tools: what their listings ask of a call, checking results, and calls that become tasks."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Unpack
 
 import attrs
@@ -81,9 +82,9 @@ class Tools(Basics):
         known = driver.tools.get(name) or (yield from self._look_up(name, options))
         # Most calls need none of what send_tool and check_tool add, and skip them for speed.
         if known.check is None or driver.transport is None or driver.transport.mirrors:
-            response = yield from self.send_tool(name, arguments, **options)
+            response = yield from self._send_tool(name, arguments, options, {}, types.CallToolResult)
         else:
-            response = yield from driver.request("tools/call", _named(name, arguments), options)
+            response = yield from driver.request("tools/call", _named(name, arguments), options, types.CallToolResult)
         result = _decode(response)
         if known.schema is not None and not result.is_error and self._problem(name, known, result):
             return (yield from self.check_tool(name, result, **options))
@@ -91,14 +92,16 @@ class Tools(Basics):
 
     def send_tool(self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]) -> Operation[Response]:
         """The first half of `call_tool`: the reply as it came."""
-        return self._send_tool(name, arguments, options, {})
+        return self._send_tool(name, arguments, options, {}, None)
 
-    def _send_tool(self, name: str, arguments: Arguments, options: CallOptions, more: Json) -> Operation[Response]:
+    def _send_tool(
+        self, name: str, arguments: Arguments, options: CallOptions, more: Json, expected: type[types.Result] | None
+    ) -> Operation[Response]:
         known = self._driver.tools.get(name) or (yield from self._look_up(name, options))
         self._compile(name, known)  # a schema that cannot be used is better found before the tool has acted
-        params = _named(name, arguments) | more
+        request = partial(self._driver.request, "tools/call", _named(name, arguments) | more, expected=expected)
         try:
-            return (yield from self._driver.request("tools/call", params, self._mirrored(known, arguments, options)))
+            return (yield from request(self._mirrored(known, arguments, options)))
         except RpcError as error:
             if known is _UNLISTED:
                 self._driver.tools.pop(name, None)  # it does not exist, or not yet
@@ -107,7 +110,7 @@ class Tools(Basics):
             current = yield from self._look_up(name, options, fresh=True)
             if current.mirrors == known.mirrors:
                 raise
-        return (yield from self._driver.request("tools/call", params, self._mirrored(current, arguments, options)))
+        return (yield from request(self._mirrored(current, arguments, options)))
 
     def check_tool(
         self, name: str, result: types.CallToolResult, **options: Unpack[CallOptions]
@@ -162,7 +165,7 @@ class Tools(Basics):
         known = self._driver.tools.get(name) or (yield from self._look_up(name, options))
         more: Json = {"task": {}} if self._has_tasks and not stateless and known.task_support in supports else {}
         sent = tasks.declaring(self._driver, options) if self._has_tasks and stateless else options
-        response = yield from self._send_tool(name, arguments, sent, more)
+        response = yield from self._send_tool(name, arguments, sent, more, types.CallToolResult)
         if response.kind == "task" or (more and "task" in response.result):
             state = tasks.state_of(response.result["task"] if more else response.result)
             return tasks.Task(state.task_id, state.status, state.status_message, name)

@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
-from ..wire import json
-from ..wire.envelope import Envelope, Malformed, oversized, parse
+from ..wire.envelope import Envelope, Malformed, Parts, decoder, oversized, parse
 from ..wire.errors import LimitExceeded, McpError, RpcError
 from ..wire.lines import LineReader
 from .events import Event
@@ -16,36 +15,39 @@ Owner = TypeVar("Owner")
 ONGOING = None
 ENDED = 0
 
+_SKIPPING = decoder(None)
+
 
 class Connection(ABC, Generic[Owner]):
     """Use one from one thread at a time. `Owner` is the request or call that outgoing messages belong to."""
 
-    __slots__ = ("__weakref__", "_events", "_lines", "_out", "at_eof", "limits")
+    __slots__ = ("__weakref__", "_decode", "_events", "_lines", "_out", "at_eof", "limits")
 
     _measures_first = True  # whether a message's nesting is measured before it is decoded
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.at_eof = False
+        self._decode = _SKIPPING
         self._lines: LineReader | None = None
         self._events: list[Event] = []
-        self._out: list[tuple[bytes, Owner | None, int | None]] = []
+        self._out: list[tuple[Parts, Owner | None, int | None]] = []
 
     def receive_data(self, data: bytes) -> list[Event]:
         """Take bytes from a stream that holds one message a line, cut anywhere."""
         if self._lines is None:
             self._lines = LineReader(self.limits.message_size)
-        nesting, measure, receive = self.limits.nesting, self._measures_first, self._receive
+        nesting, measure, decode, receive = self.limits.nesting, self._measures_first, self._decode, self._receive
         for line in self._lines.feed(bytes(data)):
             if self.at_eof:
                 if type(line) is bytes:
                     self._receive_late(*self.parse(line))
             elif type(line) is bytes:
-                message, line = parse(line, nesting, measure)
-                if type(message) is Envelope:
+                message, line = parse(line, nesting, measure, decode)
+                if isinstance(message, Envelope):
                     receive(message, line)
                 elif message is not None:
-                    self._receive_malformed(message)  # type: ignore[arg-type]
+                    self._receive_malformed(message)
             else:
                 self._receive_malformed(line)  # type: ignore[arg-type]
         return self._take_events()
@@ -59,7 +61,7 @@ class Connection(ABC, Generic[Owner]):
         data = data.encode(errors="surrogatepass") if isinstance(data, str) else bytes(data)
         if len(data) > self.limits.message_size:
             return oversized(data, self.limits.message_size), data
-        return parse(data, self.limits.nesting, self._measures_first)
+        return parse(data, self.limits.nesting, self._measures_first, self._decode)
 
     def receive_parsed(self, message: Envelope | Malformed | None, data: bytes) -> list[Event]:
         if self.at_eof:
@@ -73,19 +75,24 @@ class Connection(ABC, Generic[Owner]):
 
     def data_to_send(self) -> bytes:
         """Everything that is ready, as lines."""
-        lines = [message for message, _, _ in self._take_output()]
-        lines.append(b"")
-        return json.escape_separators(b"\n".join(lines))
+        lines: list[bytes] = []
+        for parts, _, _ in self._take_output():
+            lines += parts
+            lines.append(b"\n")
+        return b"".join(lines)
 
     def messages_to_send(self) -> list[bytes]:
         """Everything that is ready, as separate messages of UTF-8 JSON."""
-        return [json.escape_separators(message) for message, _, _ in self._take_output()]
+        return [b"".join(parts) for parts, _, _ in self._take_output()]
 
     def routed_messages(self) -> list[tuple[bytes, Owner | None, int | None]]:
         """As `messages_to_send`, each with its owner and how it leaves it, for a transport with a stream for each."""
-        return [(json.escape_separators(message), owner, end) for message, owner, end in self._take_output()]
+        return [(b"".join(parts), owner, end) for parts, owner, end in self._take_output()]
 
-    def _take_output(self) -> list[tuple[bytes, Owner | None, int | None]]:
+    def _emit(self, message: bytes, owner: Owner | None = None, end: int | None = ONGOING) -> None:
+        self._out.append(((message,), owner, end))
+
+    def _take_output(self) -> list[tuple[Parts, Owner | None, int | None]]:
         out, self._out = self._out, []
         return out
 

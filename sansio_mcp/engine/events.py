@@ -49,6 +49,7 @@ class Request(Struct, eq=False, gc=False):
     progress: float | None = None
     # Whoever runs the request may leave here how to interrupt it, and clears it after: cycles are not collected.
     interrupt: Callable[[], object] | None = None
+    returned: Any = None  # by a handler that could not see this request, so in no cycle with it
     _params: Json | None = None
 
     @property
@@ -147,6 +148,7 @@ class Response(Struct, eq=False):
     call: Call
     message: bytes
     kind: str = "complete"
+    _decoded: Any = None  # what was built as the message was read
     _result: Json | None = None
 
     @property
@@ -165,6 +167,10 @@ class Response(Struct, eq=False):
 
     def result_as(self, type: type[T]) -> T:
         """Raises InvalidMessage if the result does not fit."""
+        if self._decoded.__class__ is type:
+            decoded: T = self._decoded
+            self._decoded = None  # the caller may change it
+            return decoded
         if type not in _decoders:
             _decoders[type] = msgspec.json.Decoder(_Reply[type]).decode  # type: ignore[valid-type]
         try:

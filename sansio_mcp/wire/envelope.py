@@ -1,6 +1,8 @@
 """JSON-RPC messages, decoded only as far as routing needs. The rest stays in the message's bytes."""
 
 import re
+from collections.abc import Callable
+from functools import cache
 from typing import Any, Literal
 
 import msgspec
@@ -10,6 +12,8 @@ from . import json
 from .errors import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
 
 Id = int | str
+# A message that is joined only as it leaves, so that a large result is copied once.
+Parts = tuple[bytes, ...]
 
 VERSION = "io.modelcontextprotocol/protocolVersion"
 CLIENT_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
@@ -36,13 +40,14 @@ class Params(Struct, gc=False, frozen=True):
     # Any, because a custom method may give these names other meanings.
     name: Any = None
     arguments: Raw = NO_ARGUMENTS
+    cursor: Any = None
     meta: Meta | None = field(default=None, name="_meta")
     state: Any = field(default=None, name="requestState")
     answers: Any = field(default=None, name="inputResponses")
 
 
 class ResultKind(Struct, gc=False):
-    type: str | None = field(default=None, name="resultType")
+    result_type: str | None = field(default=None, name="resultType")
 
 
 class Envelope(Struct, gc=False):
@@ -67,7 +72,8 @@ class Malformed(Struct):
 
 NO_META = Meta()
 NO_PARAMS = Params()
-_decode = msgspec.json.Decoder(Envelope).decode
+Decode = Callable[[bytes], Envelope]
+_decode: Decode = msgspec.json.Decoder(Envelope).decode
 
 _ID = rb'"id"\s*:\s*(-?(?:0|[1-9]\d{0,30})|"[ !#-\[\]-~]{0,200}")'
 _MEMBER = rb'"\w+"\s*:\s*"[^"\\]*"'
@@ -77,7 +83,18 @@ _KIND = rb'\s*\{(?:\s*(?:%b|%b)\s*,)*?\s*"(?P<key>method|params|result|error)"' 
 EDGE = 512
 
 
-def parse(data: bytes, nesting: int, measure: bool = True) -> tuple[Envelope | Malformed | None, bytes]:
+@cache
+def decoder(result: type | None) -> Decode:
+    """For `parse`: one that builds a result of this type, in place of skipping it."""
+    if result is None:
+        return _decode
+    typed = msgspec.defstruct("Envelope", [("result", result | None, None)], bases=(Envelope,), gc=False)
+    return msgspec.json.Decoder(typed).decode  # type: ignore[return-value]
+
+
+def parse(
+    data: bytes, nesting: int, measure: bool = True, decode: Decode = _decode
+) -> tuple[Envelope | Malformed | None, bytes]:
     """The message, and its bytes as they should be read from now on. None for blank space.
 
     Without `measure`, nesting is refused only where the decoder meets Python's recursion limit.
@@ -87,12 +104,14 @@ def parse(data: bytes, nesting: int, measure: bool = True) -> tuple[Envelope | M
     try:
         if not data.isascii():
             data.decode()  # msgspec does not check the text that it skips
-        return _decode(data), data
+        return decode(data), data
     except UnicodeDecodeError:
         return salvage(data, PARSE_ERROR, "The message is not valid UTF-8."), data
-    except RecursionError:
-        return too_deep(data, nesting), data
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
+        if decode is not _decode:
+            return parse(data, nesting, measure)  # the result may be of another type
+        if isinstance(error, RecursionError):
+            return too_deep(data, nesting), data
         repaired = json.replace_lone_surrogates(data.removeprefix(b"\xef\xbb\xbf"))
         if repaired != data and not repaired.startswith(b"\xef\xbb\xbf"):
             return parse(repaired, nesting, measure)
@@ -144,10 +163,10 @@ def notification(method: str, params: Any = None) -> bytes:
     return json.encode(message if params is None else {**message, "params": params})
 
 
-def result(id: Id, encoded: bytes) -> bytes:
+def result(id: Id, encoded: bytes) -> Parts:
     if type(id) is int:
-        return b'{"jsonrpc":"2.0","id":%d,"result":%b}' % (id, encoded)
-    return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (json.encode(id), encoded)
+        return b'{"jsonrpc":"2.0","id":%d,"result":' % id, encoded, b"}"
+    return b'{"jsonrpc":"2.0","id":%b,"result":' % json.encode(id), encoded, b"}"
 
 
 def error(id: Id | None, body: Any) -> bytes:

@@ -33,7 +33,7 @@ def _plain(value: Any) -> Any:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode
-# For a string that is known to hold no lone surrogate.
+# For a string that is known to hold no lone surrogate and no line separator.
 encode_text: Callable[[str], bytes] = _encode
 _pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
@@ -50,13 +50,16 @@ def decode(data: bytes | Raw) -> Any:
 
 
 def encode(value: Any) -> bytes:
-    """One line. Raises TypeError or ValueError for what JSON cannot hold. A lone surrogate becomes U+FFFD."""
+    """One line, for any peer. Raises TypeError or ValueError for what JSON cannot hold.
+
+    A lone surrogate becomes U+FFFD.
+    """
     try:
         data = _encode(value)
     except UnicodeEncodeError:
         return encode(_walk(builtins(value)))
     if type(value) is str:
-        return data
+        return data if value.isascii() else escape_separators(data)
     # A Raw part may be pretty-printed. Inside strings, line breaks are always escaped.
     if 0x0A in data or 0x0D in data:
         data = data.translate(None, b"\r\n")
@@ -68,7 +71,7 @@ def encode(value: Any) -> bytes:
             suspect = True
         if suspect:
             _walk(builtins(value))
-    return data
+    return escape_separators(data)
 
 
 def builtins(value: Any) -> Any:

@@ -13,24 +13,29 @@ class LineReader:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._partial = bytearray()
+        self._partial = BytesIO()  # it gives up its buffer with no copy, which a bytearray cannot
         self._edges: bytes | None = None  # both ends of a line that is being discarded
         self._reported = False
 
     def feed(self, data: bytes) -> Sequence[bytes | Malformed]:
-        if self._edges is not None or len(self._partial) + len(data) > self._limit:
+        if self._edges is not None or self._partial.tell() + len(data) > self._limit:
             return self._feed_near_limit(data)
         if data.find(b"\n") < 0:
-            self._partial += data
+            self._partial.write(data)
             return ()
         # readlines finds line ends at memchr speed, and split does not. The ends that it keeps are JSON white space.
         lines = BytesIO(data).readlines()
         rest = b"" if lines[-1].endswith(b"\n") else lines.pop()
-        if self._partial:
-            lines[0] = b"".join((self._partial, lines[0]))
-            self._partial.clear()
-        self._partial += rest
+        if self._partial.tell():
+            self._partial.write(lines[0])
+            lines[0] = self._take()
+        if rest:
+            self._partial.write(rest)
         return lines
+
+    def _take(self) -> bytes:
+        line, self._partial = self._partial.getvalue(), BytesIO()
+        return line
 
     def _feed_near_limit(self, data: bytes) -> list[bytes | Malformed]:
         lines: list[bytes | Malformed] = []
@@ -38,15 +43,13 @@ class LineReader:
         for number, piece in enumerate(pieces, 1):
             ended = number < len(pieces)
             if self._edges is None:
-                self._partial += piece
-                if len(self._partial) <= self._limit:
+                self._partial.write(piece)
+                if self._partial.tell() <= self._limit:
                     if ended:
-                        lines.append(bytes(self._partial))
-                        self._partial.clear()
+                        lines.append(self._take())
                     continue
-                self._edges, self._reported = bytes(self._partial[:EDGE].ljust(EDGE)), False
-                piece = bytes(self._partial[-EDGE:])
-                self._partial.clear()
+                piece = self._take()
+                self._edges, self._reported = piece[:EDGE].ljust(EDGE), False
             self._edges = self._edges[:EDGE] + (self._edges[EDGE:] + piece[-EDGE:])[-EDGE:]
             if not self._reported:
                 refusal = oversized(self._edges if ended else self._edges[:EDGE] + b"...", self._limit)

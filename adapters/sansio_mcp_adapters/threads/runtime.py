@@ -180,8 +180,9 @@ class Link:
                 self._at_eof = not data
                 self._jobs += self.channel.receive_data(data, monotonic()) if data else self.channel.receive_eof()
                 while True:
-                    self._run_jobs(reader)
+                    last = self._run_jobs(reader)
                     self._flush()
+                    del last
                     if not self._jobs or reader != self._reader:
                         break
                 if reader == self._reader:
@@ -189,12 +190,13 @@ class Link:
                     while self._congested and not self._closed:
                         self._drained.wait()
 
-    def _run_jobs(self, reader: int) -> None:
+    def _run_jobs(self, reader: int) -> Job | None:
         jobs, pool, release, acquire = self._jobs, self._runtime.pool, self._lock.release, self._lock.acquire
         in_place = None if pool.full else THREAD
+        job = None
         for _ in range(BATCH):
             if not jobs or reader != self._reader:
-                return
+                break
             job = jobs.popleft()
             if job.mode is not in_place:
                 self._start(job)
@@ -210,6 +212,7 @@ class Link:
             else:
                 pool.count_outsider(-1)
                 self._start(job.finish())
+        return job
 
     def _start(self, job: Job | None) -> None:
         """Carry out a job without blocking."""

@@ -17,6 +17,11 @@ from .shape import publish
 _write = msgspec.json.Encoder().encode
 
 
+def _write_checked(value: Any) -> bytes:
+    """For a value whose floats are known to be finite."""
+    return json.escape_separators(_write(value))
+
+
 class Output:
     """Raises TypeError for an annotation that has no JSON form, and ValueError for a bad schema."""
 
@@ -33,7 +38,7 @@ class Output:
         reader = Reader(output=True)
         self._shape = reader.read(annotation)
         self._models = reader.models
-        self._write = json.encode if reader.untyped else _write
+        self._write = json.encode if reader.untyped else _write_checked
         if annotation in (int, bool):
             self._exact = annotation
         if usable(self._shape.fast):

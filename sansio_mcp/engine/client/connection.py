@@ -8,7 +8,7 @@ from ...wire.envelope import SUBSCRIPTION_ID, Envelope, Id, Malformed
 from ...wire.errors import InvalidMessage, LimitExceeded, McpError, Misuse, PeerError, RpcError
 from ...wire.types import Json
 from .. import subscriptions
-from ..connection import ONGOING, error_for
+from ..connection import error_for
 from ..events import Call, Closed, Error, Event, Notification, Response, StreamChunk
 from ..handshake import Server
 from ..lifecycle import OPEN, QUEUED
@@ -95,6 +95,10 @@ class ClientConnection(Greeting, Questions, OlderListens):
             call.round_members = round_members(state, answers)
         return self._start(call, now)
 
+    def expect(self, result: type[types.Result] | None) -> None:
+        """Say what `result_as` will probably be asked for, so that a reply is read once and not twice."""
+        self._decode = envelope.decoder(result)
+
     def negotiate(self, *, timeout: float | None = None, now: float | None = None) -> Call:
         """A call that sends nothing of its own, and ends with an empty result once `server` is known."""
         return self.request("", timeout=timeout, now=now)
@@ -131,7 +135,7 @@ class ClientConnection(Greeting, Questions, OlderListens):
         if self.server is None and self._handshake:
             self._early.append((method, params))
         else:
-            self._out.append((message, None, ONGOING))
+            self._emit(message)
 
     def abort(self, call: Call, error: McpError, cancel: bool = False) -> list[Event]:
         """End a call because its transport failed. An RpcError on the probe is read as the server's own reply."""
@@ -217,7 +221,8 @@ class ClientConnection(Greeting, Questions, OlderListens):
     def _too_deep(self, message: Envelope, data: bytes) -> bool:
         """A tool's result is not measured, which would cost as much as decoding it: no Python code walks it."""
         call = self._sent.get(message.id) if message.method is None and message.error is None else None
-        if call and call.method == "tools/call" and message.result and message.result.type in (None, "complete"):
+        result = message.result
+        if call and call.method == "tools/call" and result and result.result_type in (None, "complete"):
             return False
         return json.nests_deeper(data, self.limits.nesting)
 
@@ -235,9 +240,9 @@ class ClientConnection(Greeting, Questions, OlderListens):
         elif message.result is None:
             self._receive_error(message.id, InvalidMessage("The server's reply has neither a result nor an error."))
         elif (call := self._sent.get(message.id)) is not None:
-            kind = message.result.type or "complete"
+            kind = message.result.result_type or "complete"
             if kind in self._result_types:
-                self._end(call, Response(call, data, kind))
+                self._end(call, Response(call, data, kind, message.result))
             elif kind == "input_required" and METHODS.get(call.method, CUSTOM).may_ask:
                 self._receive_questions(call, Response(call, data))
             else:

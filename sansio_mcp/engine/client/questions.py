@@ -54,7 +54,7 @@ class Questions(Calls):
             return
         if event.id is not None:
             sent = error if isinstance(error, RpcError) else RpcError(errors.INTERNAL_ERROR, error.message)
-            self._out.append((envelope.error(event.id, sent.to_wire()), event.call, ANSWER))
+            self._emit(envelope.error(event.id, sent.to_wire()), event.call, ANSWER)
         elif event.call is not None:
             self._end(event.call, error)
 
@@ -145,4 +145,4 @@ class Questions(Calls):
         return event
 
     def _reply_with_error(self, id: Id, error: RpcError) -> None:
-        self._out.append((envelope.error(id, error.to_wire()), None, ONGOING))
+        self._emit(envelope.error(id, error.to_wire()))

@@ -11,7 +11,6 @@ from ...wire.envelope import Envelope, Id, Malformed
 from ...wire.errors import Misuse, PeerError, RpcError
 from ...wire.types import Json
 from .. import projection, questions, rounds
-from ..connection import ONGOING
 from ..events import Event, Request
 from ..revisions import CUSTOM, METHODS
 from .listens import Listens
@@ -70,7 +69,7 @@ class Asking(Listens):
         for id, key in asking.waiting.items():
             self._questions[id] = request
             params = questions.project(asked[key], request.revision, id)
-            self._out.append((envelope.request(id, asked[key]["method"], params), request, ONGOING))
+            self._emit(envelope.request(id, asked[key]["method"], params), request)
         self._resume_if_answered(request)
 
     def awaits(self, id: Id) -> bool:

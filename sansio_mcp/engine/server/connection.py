@@ -179,7 +179,7 @@ class ServerConnection(Asking):
             self._receive(message, data)
 
     def _refuse(self, id: Id | None, error: RpcError) -> None:
-        self._out.append((envelope.error(id, error.to_wire()), None, error.code))
+        self._emit(envelope.error(id, error.to_wire()), None, error.code)
         self._events.append(Error(error))
 
     def _receive_malformed(self, malformed: Malformed) -> None:
@@ -190,7 +190,7 @@ class ServerConnection(Asking):
         elif malformed.kind in ("request", "unknown") or malformed.code == errors.PARSE_ERROR:
             # An id that is open stays with the request that has it.
             nameless = malformed.code == errors.PARSE_ERROR or malformed.id in self._open
-            self._out.append((envelope.error(None if nameless else malformed.id, error.to_wire()), None, error.code))
+            self._emit(envelope.error(None if nameless else malformed.id, error.to_wire()), None, error.code)
 
     def _receive_notification(self, method: str, params: Json) -> None:
         if method == "notifications/cancelled":

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from ...wire.envelope import Parts
 from ..connection import Connection
 from ..events import Request
 
@@ -46,7 +47,7 @@ class Outbox(Connection[Request]):
                 function, args = self._latest.pop(key)
                 function(*args)
 
-    def _take_output(self) -> list[tuple[bytes, Request | None, int | None]]:
+    def _take_output(self) -> list[tuple[Parts, Request | None, int | None]]:
         if self._outbox or self._latest:
             self.run_posted()
         return super()._take_output()

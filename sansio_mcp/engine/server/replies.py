@@ -8,7 +8,7 @@ from ...wire import envelope, json, types
 from ...wire.envelope import Id
 from ...wire.errors import Misuse, PeerError, RpcError
 from .. import projection
-from ..connection import ENDED, ONGOING
+from ..connection import ENDED
 from ..events import Error, Request
 from ..lifecycle import CANCELLED, DONE, TRANSITIONS
 from ..projection import AnyResult
@@ -34,6 +34,7 @@ class Replies(Outbox):
         return json.encode(members)
 
     def respond_encoded(self, request: Request, result: bytes) -> None:
+        """End a request with what `encode_result` gave, which is sent as it is."""
         if self._allows(request, "reply"):
             request.phase = DONE
             del self._open[request.id]
@@ -75,7 +76,7 @@ class Replies(Outbox):
             self._stream(request, method, params)
 
     def _stream(self, request: Request | None, method: str, params: Any) -> None:
-        self._out.append((envelope.notification(method, params), request, ONGOING))
+        self._emit(envelope.notification(method, params), request)
 
     def _allows(self, request: Request, action: str) -> bool:
         """False if the action is allowed but sends nothing, because the request was cancelled."""
@@ -96,7 +97,7 @@ class Replies(Outbox):
         message = envelope.error(request.id, error.to_wire())
         if self._move(request, action):
             self._forget(request)
-            self._out.append((message, request, error.code))
+            self._emit(message, request, error.code)
 
     def _abort(self, request: Request, error: RpcError) -> None:
         self._send_error(request, error, "abort")
