@@ -16,8 +16,8 @@ from ...client.options import ClientOptions
 from ...driving.scheduler import Operation
 from ...engine.events import Notification, Request
 from ...engine.revisions import NOTICES
-from ...wire import types
-from ...wire.errors import INTERNAL_ERROR, McpError, PeerError, RpcError
+from ...wire import json, types
+from ...wire.errors import INTERNAL_ERROR, INVALID_PARAMS, McpError, Misuse, PeerError, RpcError
 from ...wire.types import Json
 
 log = logging.getLogger("sansio_mcp")
@@ -123,6 +123,10 @@ class Links(ABC):
         self, ctx: Context, upstreams: list[Upstream], operation: Callable[..., Operation[Any]], spare: bool = False
     ) -> Generator[Any, Any, list[Any]]:
         """Each upstream's result. With `spare`, one that fails or is slow is left out, unless it is the only one."""
+        try:
+            json.encode((ctx.params, ctx.capabilities, ctx.answers))
+        except ValueError:
+            raise RpcError(INVALID_PARAMS, "The request cannot be passed on: it has a number out of range.") from None
         spare = spare and len(self.upstreams) > 1
         links = [self._link(upstream, ctx) for upstream in upstreams]
         for link in links:
@@ -160,4 +164,11 @@ def _unasked(*_: Any) -> NoReturn:
 def _log_aside(link: Link, line: types.LogMessage) -> None:
     """An older server's log line names no call."""
     if link.calls:
-        link.calls[-1].log(line.data, line.level, line.logger)
+        tell(link.calls[-1].log, line.data, line.level, line.logger)
+
+
+def tell(report: Callable[..., None], *args: Any) -> None:
+    try:
+        report(*args)
+    except (Misuse, ValueError) as error:
+        log.warning("An upstream's progress or log line is left out: %s", error)

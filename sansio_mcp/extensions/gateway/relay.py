@@ -22,7 +22,7 @@ from ...engine.rounds import Readable
 from ...wire import json, types
 from ...wire.errors import INVALID_PARAMS, InvalidMessage, Misuse, PeerError, RpcError
 from ...wire.types import Json
-from .links import Link, Links, Upstream, capabilities_of
+from .links import Link, Links, Upstream, capabilities_of, log, tell
 from .listings import LISTS, Listings
 
 # Middleware may leave keys under this name in `ctx.locals`, to be added to the `_meta` of what is forwarded.
@@ -79,11 +79,15 @@ class PureGateway:
             result["instructions"] = found[0]
 
     def _list(self, ctx: Context) -> Generator[Any, Any, None]:
-        result = yield None
+        result, (field, _, key) = (yield None), LISTS[ctx.method]
         if "nextCursor" not in result:
             listed = partial(self._listings.listed, method=ctx.method)
             for items in (yield from self._links.ask(ctx, list(self._links.upstreams.values()), listed, spare=True)):
-                result[LISTS[ctx.method][0]] += items
+                for item in items:
+                    try:
+                        result[field] += _sendable(ctx, {field: [item]})[field]
+                    except InvalidMessage as error:
+                        log.warning("The upstream's %r is left out. %s", item[key], error)
         if "cacheScope" in result:
             result.update(ttlMs=0, cacheScope="private")
 
@@ -132,8 +136,8 @@ class PureGateway:
             "meta": meta,
             "capabilities": capabilities_of(ctx),
             "timeout": link.upstream.options.get("timeout", self._limits.call_time),  # the client has its own
-            "on_progress": lambda it: ctx.progress(it.progress, it.total, it.message),
-            "on_log": lambda it: ctx.log(it.data, it.level, it.logger),
+            "on_progress": lambda it: tell(ctx.progress, it.progress, it.total, it.message),
+            "on_log": lambda it: tell(ctx.log, it.data, it.level, it.logger),
         }
         if _RELAYED in ctx.remembered:
             options["state"], keys = ctx.remembered[_RELAYED]
@@ -146,6 +150,7 @@ class PureGateway:
         except InputNeeded as needed:
             if not needed.questions:
                 yield from session.sleep(min(0.01 * 2**ctx.event.round.number, 1))  # the upstream is not ready
+            _sendable(ctx, {"inputRequests": needed.questions})
             asked = {_RELAYED + key: {**it, "about": None} for key, it in needed.questions.items()}
             state = {**ctx.remembered, _RELAYED: [needed.state, list(needed.questions)]}
             drop = partial(self._links.spawn, link, Session.drop_question)
@@ -160,7 +165,7 @@ class PureGateway:
             if data.startswith(b"{") and params["name"] in (link.wrapped or ()):
                 result["structuredContent"] = Raw(projection.wrap(data))
         try:
-            return _marked(result, link.upstream.mark("uri")) if link.upstream.prefix else result
+            return _sendable(ctx, _marked(result, link.upstream.mark("uri")) if link.upstream.prefix else result)
         except msgspec.ValidationError as error:
             raise InvalidMessage(f"The result of {ctx.method} is malformed: {error}.") from None
 
@@ -204,6 +209,15 @@ class PureGateway:
         if uri in watches:
             watches[uri][1].append(request)
         return uri in watches
+
+
+def _sendable(ctx: Context, result: Json) -> Json:
+    """The engine trusts a result to be well formed and its numbers to be finite, which an upstream's need not be."""
+    try:
+        ctx.connection.encode_result(ctx.event, result)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InvalidMessage(f"The result of {ctx.method} is malformed: {error}.") from None
+    return result
 
 
 def _marked(members: dict[str, Any], mark: str) -> dict[str, Any]:
