@@ -9,7 +9,6 @@ import msgspec
 
 from ..http.credentials import Flow
 from ..http.values import HttpRequest, HttpResponse
-from ..wire.json import decode
 from .challenge import read_challenge
 from .errors import OAuthError
 from .urls import Reach, Resolve, Url, as_http, covers, parse
@@ -54,8 +53,8 @@ class Issuer:
 def json_object(response: HttpResponse) -> dict[str, Any]:
     """The body's members without the null ones, or none if it is no JSON object."""
     try:
-        body = decode(response.body.removeprefix(b"\xef\xbb\xbf"))
-    except (ValueError, RecursionError):
+        body = msgspec.json.decode(response.body.removeprefix(b"\xef\xbb\xbf"))
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return {}
     return {name: value for name, value in body.items() if value is not None} if isinstance(body, dict) else {}
 

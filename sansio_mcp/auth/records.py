@@ -1,8 +1,9 @@
 """What a client keeps between runs. These hold secrets, so none has a repr."""
 
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import attrs
+from msgspec import Meta
 
 from .discovery import Issuer, Resource
 
@@ -29,7 +30,7 @@ class Registration:
 
     client_id: str
     client_secret: str = ""
-    client_secret_expires_at: float = 0
+    client_secret_expires_at: Annotated[float, Meta(ge=-1e300, le=1e300)] = 0  # JSON can hold no infinity
     token_endpoint_auth_method: str = ""
     redirect_uris: tuple[str, ...] = ()
     scope: str = ""

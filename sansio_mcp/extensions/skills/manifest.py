@@ -54,7 +54,7 @@ def describe(uri: str, content: bytes) -> SkillFile:
 def front_matter(content: bytes, where: str) -> dict[str, Any]:
     """As JSON data. It is read as YAML 1.2, in which `no` and dates are text."""
     try:
-        from ruamel.yaml import YAML, constructor, error, events
+        from ruamel.yaml import YAML, constructor, events
     except ImportError:
         raise MissingExtra("Reading a skill's front matter", "skills") from None
 
@@ -63,7 +63,7 @@ def front_matter(content: bytes, where: str) -> dict[str, Any]:
 
     Constructor.add_constructor("tag:yaml.org,2002:timestamp", Constructor.construct_yaml_str)
     reader = YAML(typ="safe", pure=True)
-    reader.Constructor = Constructor
+    reader.Constructor, reader.composer.warn_double_anchors = Constructor, False
     try:
         lines = re.split(r"\r\n?|\n", content.decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -79,7 +79,7 @@ def front_matter(content: bytes, where: str) -> dict[str, Any]:
         if any(isinstance(event, events.AliasEvent) for event in reader.parse(text)):
             raise ValueError("it has an alias; write the value out")
         fields = json.loads(json.dumps(reader.load(text), allow_nan=False))
-    except (error.YAMLError, TypeError, ValueError, RecursionError) as cause:
+    except Exception as cause:  # ruamel lets built-in errors through, such as KeyError for `!!bool maybe`
         raise InvalidSkill(f"The front matter of {where} cannot be read: {cause}") from None
     check_fields(fields, where)
     return dict(fields)

@@ -105,7 +105,11 @@ class Tasks:
                 pass
         if ctx.cancelled:
             raise RpcError(INTERNAL_ERROR, "The request was cancelled.")
-        task = yield from self._records.create(ctx.principal, Replay.save(ctx), idempotent, keep)
+        try:
+            call = Replay.save(ctx)
+        except ValueError as error:
+            raise RpcError(INVALID_PARAMS, f"The request cannot be kept as a task: {error}.") from None
+        task = yield from self._records.create(ctx.principal, call, idempotent, keep)
         self._shared.spawn(self._worker.pull())
         if ctx.version != OLDER:
             return {"resultType": "task", **task.summary(self._clock())}
