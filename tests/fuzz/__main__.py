@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.fuzz.inputs import TARGETS, mutate
 
 HOME = Path(__file__).parents[2] / ".tools" / "fuzz"
-MODULES = ["framing", "texts", "conversations", "web"]
+MODULES = ["framing", "texts", "conversations", "web", "upgrades", "extensions", "oauth"]
 
 
 def load():
@@ -31,7 +31,7 @@ def fuzz(name, seconds):
     sys.path.append(str(packages))
     import atheris
 
-    with atheris.instrument_imports(include=["sansio_mcp", "h11", "wsproto"]):
+    with atheris.instrument_imports(include=["sansio_mcp"]):
         load()
     (function, seeds), seen = TARGETS[name], set()
     (corpus := HOME / name).mkdir(exist_ok=True)

@@ -43,7 +43,7 @@ ANSWERS = {
 
 def json_rpc(text):
     """The message, which must be valid JSON-RPC by the standard library's reading."""
-    message = json.loads(text.decode(), parse_constant=int)
+    message = json.loads(text.decode(), parse_constant=int, parse_int=lambda it: int(it[:4000]))
     assert message["jsonrpc"] == "2.0" and type(message.get("id", 0)) in (int, str)
     if "method" in message:
         assert type(message["method"]) is str and type(message.get("params", {})) is dict
@@ -74,7 +74,7 @@ def filled(text, names):
 
 
 @contextlib.contextmanager
-def nothing_masked():
+def nothing_masked(but=()):
     """What the product catches and logs as an error has been raised all the same."""
     logger, records = logging.getLogger("sansio_mcp"), []
     handler = logging.Handler(logging.ERROR)
@@ -85,7 +85,8 @@ def nothing_masked():
     finally:
         logger.removeHandler(handler)
     for record in records:
-        raise record.exc_info[1] if record.exc_info else AssertionError(record.getMessage())
+        if not isinstance(error := record.exc_info[1] if record.exc_info else AssertionError(record.getMessage()), but):
+            raise error
 
 
 @dataclasses.dataclass

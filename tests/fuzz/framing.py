@@ -87,7 +87,7 @@ def binary(data):
         assert json.loads(back) == json.loads(data)
 
 
-def _frame(first, payload, mask=b"\0\0\0\0"):
+def frame(first, payload, mask=b"\0\0\0\0"):
     size = bytes([len(payload)]) if len(payload) < 126 else b"\x7e" + len(payload).to_bytes(2)
     return bytes([first, size[0] | (0x80 if mask else 0)]) + size[1:] + mask + payload
 
@@ -102,7 +102,7 @@ _FRAMES = [
 ]
 
 
-@target(*(b"".join(_frame(*it, mask) for it in _FRAMES) for mask in (b"", b"\0\0\0\0")))
+@target(*(b"".join(frame(*it, mask) for it in _FRAMES) for mask in (b"", b"\0\0\0\0")))
 def frames(data):
     """However it is cut, the messages are the same and within the limit, and the other end can read our replies."""
     rng = chance_of(data)

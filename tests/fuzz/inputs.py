@@ -14,7 +14,7 @@ VALUES = [
     *b'null true false 0 1 2 3 -1 1.0 1.5 -0 1e999 -1e999 18446744073709551616 "" "1" "a" "call-2" "\\u0000"'.split(),
     *b'"\\ud800" "\\u2028" "\\r\\n" "\xc3\xa9" "url" "object" "array" "task" "input_required" "2026-07-28"'.split(),
     *b'"2025-06-18" "2024-11-05" [] [[]] [null] [1] ["a"] [{}] {} {"a":null} {"a":1} {"a":{}} {"a":[]}'.split(),
-    *b'{"a":1e999} [1e999,NaN] {"type":[]} {"type":"text"} {"a":1,"a":2} {"code":-32022} {"$ref":"#"}'.split(),
+    *b'{"a":1e999} [1e999,NaN] "nan" {"type":[]} {"type":"text"} {"a":1,"a":2} {"code":-32022} {"$ref":"#"}'.split(),
     *(b"9" * digits for digits in (400, 5000)),
     b'"%b"' % (b"x" * 700),
     *(b"[" * depth + b"]" * depth for depth in (190, 300, 1500)),
@@ -44,8 +44,8 @@ def chance_of(data):
 
 
 def cut(data, rng):
-    """In pieces, none of them empty."""
-    count = min(rng.choice([1, 3, 10, 200]), len(data))
+    """In pieces, none of them empty. Seldom in many, since each one costs about as much as the whole."""
+    count = min(rng.choices([1, 3, 10, 200], [25, 15, 9, 1])[0], len(data))
     places = sorted({0, len(data), *rng.sample(range(len(data)), count)})
     return [data[start:end] for start, end in pairwise(places)]
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.fuzz import conversations, framing, texts, web  # noqa: F401
+from tests.fuzz import conversations, extensions, framing, oauth, texts, upgrades, web  # noqa: F401
 from tests.fuzz.inputs import TARGETS, mutate
 
 

@@ -9,11 +9,15 @@ import pytest
 
 from sansio_mcp import ClientConnection, InputRequired, InvalidMessage, ServerConnection
 from sansio_mcp.app.http import endpoint_of
+from sansio_mcp.auth import OAuthError
+from sansio_mcp.extensions.skills import InvalidSkill
+from sansio_mcp.extensions.skills.manifest import front_matter
 from sansio_mcp.wire import cbor
 from sansio_mcp.wire.websocket import WebSocket
 from tests import raw
-from tests.fuzz import web
+from tests.fuzz import extensions, oauth, web
 from tests.fuzz.conversations import APP, CAN, DISCOVERED, HAS, INITIALIZED, LIMITS
+from tests.fuzz.extensions import NEWER, older, through_gateway, up
 from tests.fuzz.inputs import TARGETS
 
 
@@ -103,3 +107,53 @@ def test_bytes_after_a_cbor_message_are_refused():
 def test_a_cbor_key_that_could_collide_is_refused_before_its_map_is_built():
     # The tag comes after the key, so it is met only if decoding goes on.
     assert cbor.to_json(b"\xa2\x81\x00\x00\x61b\xc1\x00", 200).reason == cbor.to_json(b"\xa1\x81\x00\x00", 200).reason
+
+
+def huge(data):
+    return data.replace(b'"HUGE"', b"1e999")
+
+
+@pytest.mark.parametrize("schema", [{"maximum": "HUGE"}, {"$ref": 1}, {"type": "object", "properties": []}])
+def test_an_upstreams_tool_that_cannot_be_sent_does_not_take_the_list_with_it(schema):
+    tools = [{"name": "bad", "inputSchema": {}, "outputSchema": schema}, {"name": "good", "inputSchema": {}}]
+    *_, reply = through_gateway(huge(raw.initialize() + older("tools/list") + NEWER + up({"tools": tools})))
+    assert [tool["name"] for tool in reply["result"]["tools"]] == ["up_good"]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"messages": [], "_meta": {"a": "HUGE"}},
+        {"messages": [], "_meta": [1]},
+        {"resultType": "input_required", "inputRequests": {"k": form({"a": {"type": "number", "maximum": "HUGE"}})}},
+    ],
+)
+def test_an_upstreams_result_that_cannot_be_sent_is_that_upstreams_failure(result):
+    (reply,) = through_gateway(huge(raw.request("prompts/get", name="up_a") + NEWER + up(result)))
+    assert "upstream 'up' failed" in reply["error"]["message"]
+
+
+def test_an_upstreams_log_line_that_cannot_be_sent_is_left_out():
+    request = raw.request("prompts/get", meta={"io.modelcontextprotocol/logLevel": "debug"}, name="up_a")
+    lines = b"".join(up(method="notifications/message", params={"level": "info", "data": it}) for it in ("HUGE", 1))
+    line, reply = through_gateway(huge(request + NEWER + lines + up({"messages": []})))
+    assert line["params"]["data"] == 1 and reply["result"]["messages"] == []
+
+
+@pytest.mark.parametrize(("through", "name"), [(through_gateway, "up_a"), (extensions.through_extensions, "work")])
+def test_a_clients_number_out_of_range_is_its_own_error_where_a_request_is_written_again(through, name):
+    (reply,) = through(huge(extensions.newer("tools/call", name=name, other="HUGE") + NEWER * (name == "up_a")))
+    assert reply["error"]["code"] == -32602
+
+
+@pytest.mark.parametrize("field", ["c: !!bool maybe", "c: !!int ''", "c: !!omap [d: 1, d: 2]"])
+def test_front_matter_that_trips_the_yaml_reader_is_an_invalid_skill(field):
+    with pytest.raises(InvalidSkill, match="cannot be read"):
+        front_matter(f"---\nname: a\ndescription: b\n{field}\n---\n".encode(), "It")
+
+
+@pytest.mark.parametrize("value", [b"1e999", b'"nan"', b'0, "a": 1e999, "client_id": "\\ud800"'])
+def test_a_registration_that_could_not_be_stored_or_sent_is_an_invalid_response(value):
+    seed = TARGETS["oauth"][1][0]
+    with pytest.raises(OAuthError, match="register is malformed"):
+        list(oauth.signing_in(seed.replace(b'expires_at": 0', b'expires_at": ' + value)))

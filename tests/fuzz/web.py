@@ -64,8 +64,8 @@ _ASK = raw.line(id=1, method="tools/call", params={"name": "remove", "arguments"
 class Visitor:
     """One connection to the server."""
 
-    def __init__(self, endpoint):
-        self.channel, self.received, self.woken = HttpChannel(endpoint, "http", self.wake), bytearray(), False
+    def __init__(self, endpoint, kind=HttpChannel):
+        self.channel, self.received, self.woken = kind(endpoint, "http", self.wake), bytearray(), False
 
     def wake(self):
         self.woken = True
@@ -153,8 +153,8 @@ class Script:
 
     notice_mode, due, now, sent = INLINE, math.inf, 0.0, 0
 
-    def __init__(self, replies, rng):
-        self.replies, self.rng = replies, rng
+    def __init__(self, replies, rng, kind=None):
+        self.replies, self.rng, self.kind = replies, rng, kind or Socket
         self.scheduler = Scheduler(self)
 
     def clock(self):
@@ -166,14 +166,14 @@ class Script:
     def run(self, effect, done):
         done(effect.function(*effect.args) if effect.mode is INLINE else False, None)
 
-    def open(self, origin):
+    def open(self, origin, forward=True):
         assert str(origin) == "http://localhost"
         yield from ()
-        return Socket(self), None
+        return self.kind(self), None
 
     def finish(self, driver, steps):
         outcome = []
-        self.scheduler.step(Task(steps, lambda value, error: outcome.append(error)))
+        self.scheduler.step(Task(steps, lambda *it: outcome.append(it)))
         driver.flush()
         while not outcome:
             assert self.due < 1e5 and self.sent < 5000, "it never ends"
@@ -184,7 +184,7 @@ class Script:
 
 
 class Socket:
-    quiet = False
+    quiet, id = False, b""
 
     def __init__(self, script):
         self.script, self.inbox = script, Inbox(script.scheduler)
@@ -204,6 +204,9 @@ class Socket:
     def abort(self):
         pass
 
+    def close(self):
+        yield from ()
+
 
 def outcomes_of(data, rng):
     """The error, or None, of each of: connecting, calling a tool, reading, listening and closing."""
@@ -216,7 +219,7 @@ def outcomes_of(data, rng):
     with nothing_masked():
         steps = [session.negotiate(), session.call_tool("add", {"a": 1})]
         steps += [session.read_resource("a"), session.listen(uris="a"), driver.close()]
-        return [script.finish(driver, it) for it in steps]
+        return [script.finish(driver, it)[1] for it in steps]
 
 
 def _ok(result, **headers):
