@@ -125,6 +125,7 @@ class Call(Struct, eq=False):
     rounds: int = 0
     due: float | None = None
     cap: float | None = None
+    pauses: int = 0  # of its connection's timers, when its own began
     topics: frozenset[Topic] | None = None  # of a listen that has been acknowledged
     internal: bool = False  # the engine's own, such as `initialize`; it ends in no event
     # Free for whoever made the call.

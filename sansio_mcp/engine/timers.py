@@ -18,6 +18,19 @@ class Timers:
         self._heap: list[tuple[float, int, Call]] = []
         self._entries = 0
         self._tidy_at = 64
+        # A pause touches no call. One that has seen fewer pauses than there have been is let off when its time is up.
+        self.pauses = 0
+        self._let_off: dict[Call, None] | None = None  # None unless paused
+        self._resumed_at: float | None = 0.0  # None from `resume` until the next `advance`
+
+    def pause(self) -> None:
+        """Stop every timer that runs now, until `resume` starts each afresh."""
+        self.pauses += 1
+        self._let_off = self._let_off or {}
+
+    def resume(self) -> None:
+        self._unstarted |= self._let_off or {}
+        self._let_off = self._resumed_at = None
 
     def restart(self, call: Call, now: float | None = None) -> None:
         if now is None:
@@ -25,6 +38,11 @@ class Timers:
             self._unstarted[call] = None
             return
         self.now = now
+        self._start(call, now)
+
+    def _start(self, call: Call, now: float) -> None:
+        if call.pauses != self.pauses and self._let_off is None:
+            call.pauses, call.cap = self.pauses, None
         if call.cap is None:
             call.cap = now + max(self._cap, call.timeout)
         call.due = min(now + call.timeout, call.cap)
@@ -39,10 +57,12 @@ class Timers:
     def stop(self, call: Call) -> None:
         call.due = call.cap = None
         self._unstarted.pop(call, None)
+        if self._let_off:
+            self._let_off.pop(call, None)
 
     @property
     def deadline(self) -> float | None:
-        if self._unstarted:
+        if self._unstarted or self._resumed_at is None:
             return self.now
         heap = self._heap
         while heap and heap[0][2].due != heap[0][0]:
@@ -52,10 +72,18 @@ class Timers:
     def advance(self, now: float) -> Iterator[Call]:
         """The calls whose time has run out."""
         self.now = now
+        if self._resumed_at is None:
+            self._resumed_at = now
         unstarted, self._unstarted = self._unstarted, {}
         for call in unstarted:
-            self.restart(call, now)
+            self._start(call, now)
         while self._heap and self._heap[0][0] <= now:
             due, _, call = heappop(self._heap)
-            if call.due == due:
+            if call.due != due:
+                continue
+            if call.pauses == self.pauses:
                 yield call
+            elif self._let_off is None:
+                self._start(call, self._resumed_at)
+            else:
+                self._let_off[call] = None

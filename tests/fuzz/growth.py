@@ -154,6 +154,11 @@ def a_question_for_each_of_many_calls(n):
     return _answer_all(_client(n), [b"".join(raw.line(id=f"{id}:k", **raw.CONFIRM) for id in range(n))])
 
 
+@case
+def questions_one_at_a_time_among_many_calls(n):
+    return _answer_all(_client(n), [raw.line(id=f"{id}:k", **raw.CONFIRM) for id in range(n)])
+
+
 def _http(pieces):
     visitor = Visitor(endpoint_of(App("a", limits=ROOMY)))
     return _each(lambda it: visitor.work(visitor.channel.receive_data(it, 0)), pieces)

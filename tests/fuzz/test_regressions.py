@@ -7,7 +7,7 @@ import tracemalloc
 import cbor2
 import pytest
 
-from sansio_mcp import ClientConnection, InputRequired, InvalidMessage, ServerConnection
+from sansio_mcp import ClientConnection, InvalidMessage, ServerConnection
 from sansio_mcp.app.http import endpoint_of
 from sansio_mcp.auth import OAuthError
 from sansio_mcp.extensions.skills import InvalidSkill
@@ -51,16 +51,17 @@ def test_calls_stay_paused_until_the_last_question_with_no_parent_is_answered():
     client = ClientConnection(name="c", version="1", capabilities=CAN, versions=["2025-11-25"])
     client.negotiate()
     client.receive_data(raw.line(id=1, result=INITIALIZED))
-    for _ in range(2):
-        asked = []
+    for start, wait in (0, 30), (5000, 1000):  # answered before the timeouts would have come, and after
+        asked, calls = [], set()
         for id in "a:k", "b:k":
-            for _ in range(2):
-                client.request("tools/call", {"name": "a"}, now=0)
+            calls |= {client.request("tools/call", {"name": "a"}, now=start) for _ in range(2)}
             asked += client.receive_data(raw.line(id=id, **raw.CONFIRM))
         for event in asked:
-            assert type(event) is InputRequired and client.deadline is None
+            assert client.advance(start + wait) == []
             client.provide_input(event, {"k": {"action": "accept"}})
-        assert client.deadline is not None
+        assert client.advance(start + wait) == client.advance(start + wait + 59) == []
+        assert {event.call for event in client.advance(start + wait + 60)} == calls
+        assert client.deadline is None
 
 
 def test_a_number_out_of_range_in_a_tasks_result_is_an_invalid_message():

@@ -107,6 +107,7 @@ class ClientConnection(Greeting, Questions, OlderListens):
         self._calls[call] = None
         if call.token is not None:
             self._tokens[call.token] = call
+        call.pauses = self._timers.pauses
         self._timers.restart(call, now)
         if self.server is not None:
             self._submit(call, self.server)

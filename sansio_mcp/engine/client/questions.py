@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from itertools import takewhile
 from typing import Any
 
 from ...wire import envelope, errors, json, types
@@ -26,7 +25,6 @@ class Questions(Calls):
         super().__init__(limits)
         self._asked: dict[Id, InputRequired] = {}  # an older server's unanswered requests
         self._waiting: Counter[Call | None] = Counter()  # how many of those each call has
-        self._paused_until = 0  # calls up to this id are paused already, for a question that names no parent
 
     def provide_input(self, event: InputRequired, answers: Mapping[str, Any]) -> None:
         """Answer by key. Nothing is sent if the call or the question has since been cancelled."""
@@ -115,13 +113,11 @@ class Questions(Calls):
             return self._reply_with_error(id, error)
         key = str(id).partition(":")[2] or str(id)  # our own server puts the key in the id
         event = self._asked[id] = InputRequired(self._parent(), {key: question}, id=id)
-        # If the question names no parent, any of the calls may be the one that waits for the user.
-        unpaused = takewhile(lambda call: call.id is None or call.id > self._paused_until, reversed(self._calls))
-        for call in [event.call] if event.call else unpaused:
-            if call.phase is OPEN and call not in self._listens:
-                self._move(call, "ask")
-                self._timers.stop(call)
-        self._paused_until = self._paused_until if event.call else self._last_id
+        if event.call is None:
+            self._timers.pause()  # any of the calls may be the one that waits for the user
+        elif event.call.phase is OPEN and event.call not in self._listens:
+            self._move(event.call, "ask")
+            self._timers.stop(event.call)
         self._waiting[event.call] += 1
         self._events.append(event)
 
@@ -135,13 +131,11 @@ class Questions(Calls):
         waiting[event.call] -= 1
         if not waiting[event.call]:
             del waiting[event.call]
-        if None in waiting:
-            return event
-        self._paused_until = 0
-        for call in [event.call] if event.call else self._calls:
-            if call.phase is ASKING and call not in waiting:
-                self._move(call, "answer")
-                self._timers.restart(call)
+            if event.call is None:
+                self._timers.resume()
+            elif event.call.phase is ASKING:
+                self._move(event.call, "answer")
+                self._timers.restart(event.call)
         return event
 
     def _reply_with_error(self, id: Id, error: RpcError) -> None:
