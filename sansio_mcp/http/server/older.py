@@ -7,7 +7,7 @@ from ...engine.effects import Steps
 from ...engine.events import Event
 from ...engine.server import ServerConnection
 from ...engine.store import StoreUnavailable
-from ...wire import errors
+from ...wire import errors, json
 from ...wire.envelope import Envelope, Id
 from ...wire.types import Json
 from ..values import HttpResponse
@@ -40,7 +40,8 @@ class InSession(Responder):
     def _answer(self, message: Envelope, data: bytes) -> list[Event] | HttpResponse:
         if self._session_id and self._endpoint.sessions.answer(self._session_id, message, data):
             return HttpResponse(202)
-        if message.result is None and message.error is None:
+        # An error with a response's id could be taken for the reply to the client's own request of that id.
+        if not {"result", "error"} & json.decode(data).keys():
             return refusal(400, "A message has a method, a result or an error.", message.id)
         if self._session_id and self._endpoint.relay and self._endpoint.streams:
             self._endpoint.relay.ask(self, "answer", self._session_id, data)
