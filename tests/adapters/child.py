@@ -1,7 +1,9 @@
 """A real server process, spoken to in raw bytes."""
 
+import http.client
 import json
 import queue
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests import raw
+from tests.http.peer import headers_for
 from tests.schemas import Conversation
 
 RUNTIMES = ["threads", "asyncio", "anyio", "trio", "sockets"]
@@ -45,13 +48,17 @@ class Child:
 
         threading.Thread(target=read, daemon=True).start()
 
-    def send(self, data):
+    def send(self, data, step=None):
+        """In writes of at most `step` bytes."""
         for line in data.splitlines() if len(data) < 100_000 else ():
             with suppress(ValueError, AttributeError, TypeError):
                 self._conversation.saw("client", json.loads(line), checked=False)
+        self._write(data, step)
+
+    def _write(self, data, step):
         view = memoryview(data)
         while view:
-            view = view[self.process.stdin.write(view) :]
+            view = view[self.process.stdin.write(view[:step]) :]
 
     def line(self):
         return self._lines.get(timeout=30)
@@ -91,3 +98,36 @@ class Child:
         self.process.wait()
         for file in (self.process.stdin, self._stderr):
             file.close()
+
+
+class Poster(Child):
+    """The same over HTTP: each line is a POST, on one connection for as long as the server keeps it."""
+
+    def __init__(self, server):
+        self._stderr, self._lines, self._conversation = server.log, queue.SimpleQueue(), Conversation()
+        self._http = http.client.HTTPConnection("127.0.0.1", server.port, timeout=30)
+        self.statuses = []
+
+    def _write(self, data, step):
+        def send(part):
+            for at in range(0, len(part), step or len(part)):
+                http.client.HTTPConnection.send(self._http, part[at : at + (step or len(part))])
+
+        self._http.send = send
+        for body in re.findall(rb".+\s*", data):
+            self._http.request("POST", "/mcp", body, _headers_for(body))
+            response = self._http.getresponse()
+            self.statuses.append(response.status)
+            if reply := response.read():
+                self._lines.put(reply)
+
+    def reconnect(self, *_):
+        self._http.close()
+
+    __exit__ = reconnect
+
+
+def _headers_for(body):
+    """From its text, which may be no JSON."""
+    said = dict(re.findall(r'"(method|name|uri)": "([!#-~]*)"', body[:300].decode(errors="replace")))
+    return headers_for({"method": said.get("method"), "params": {"name": said.get("name") or said.get("uri")}})

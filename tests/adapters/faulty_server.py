@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from sansio_mcp import App, Context, Limits
 
@@ -29,6 +29,20 @@ def add(a: int, b: Annotated[int, Meta(le=100)] = 0) -> int:
 @app.tool
 def echo(text: str | None = "books", numbers: list[int] | None = None) -> str:
     return repr(numbers) if numbers else str(text)
+
+
+class Leaf(Struct):
+    size: int
+
+
+class Tree(Struct):
+    leaf: Leaf
+    branches: list[Tree] = []
+
+
+@app.tool
+def grow(tree: Tree, ctx: Context) -> int:
+    return tree.branches[0].leaf.size if isinstance(ctx, Context) else 0
 
 
 @app.tool

@@ -22,6 +22,7 @@ from tests.adapters.child import RUNTIMES
 from tests.adapters.hosted import served
 from tests.client.harness import SERVER, listening
 from tests.client.server import make_app
+from tests.http.peer import read_until
 from tests.needs import free_port
 
 CBOR = "sansio-mcp.cbor.v1"
@@ -29,6 +30,10 @@ UPGRADE = (
     b"GET /mcp HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
     b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n"
 )
+FOREIGN = {
+    b"allowed_origins": UPGRADE + b"Origin: http://a.test\r\n",
+    b"allowed_hosts": UPGRADE.replace(b"local", b"a."),
+}
 IMAGE = bytes(range(256)) * 40
 framed = pytest.mark.parametrize("runtime", ["trio", "asgi"])
 
@@ -55,6 +60,10 @@ def test_every_runtime_serves_every_scheme_and_finishes_its_calls_when_told_to_s
                 with socket.create_connection(address, 20) as page:
                     page.sendall(b"POST / HTTP/1.1\r\nHost: a\r\n\r\n" + raw.call("crash"))
                     assert page.recv(99) == b""
+            for setting, request in FOREIGN.items() if scheme == "ws" else ():
+                with socket.create_connection(address, 20) as page:
+                    page.sendall(request + b"\r\n")
+                    assert read_until(page, setting).startswith(b"HTTP/1.1 403")
             for version in "2025-11-25", "2026-07-28":
                 with threads.connect(url, versions=[version], on_elicit=lambda _: True) as client:
                     assert client.call_tool("remove", {"path": "a"}).content[0].text == "removed"

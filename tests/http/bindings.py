@@ -6,18 +6,27 @@ import os
 from contextlib import ExitStack
 
 import pytest
+from joserfc import jwk
 
+from tests.client.mocks import Http
 from tests.http.peer import Peer
 from tests.http.processes import gunicorn, serving, uvicorn
 
-# anyio is the same code as trio. sockets runs handlers in place, so it is spared the tests whose handlers wait.
-OURS = ["asyncio", "threads", "trio", "sockets"]
-COMMANDS = {
-    **{runtime: ("-m", "tests.http.served", "{port}", runtime, "1") for runtime in OURS},
-    "asgi": uvicorn("tests.http.served:on_asgi"),
-    "wsgi": gunicorn("tests.http.served:on_wsgi"),
-    "wsgi-streams": gunicorn("tests.http.served:on_wsgi_with_streams", "--threads", "16"),
-}
+# sockets runs handlers in place, so it is spared the tests whose handlers wait.
+OURS = ["asyncio", "threads", "anyio", "trio", "sockets"]
+
+
+def commands(module, wsgi_workers):
+    return {
+        **{runtime: ("-m", module, "{port}", runtime, "1") for runtime in OURS},
+        "asgi": uvicorn(f"{module}:on_asgi"),
+        "wsgi": gunicorn(f"{module}:on_wsgi", "-w", wsgi_workers),
+        "wsgi-streams": gunicorn(f"{module}:on_wsgi_with_streams", "--threads", "16"),
+    }
+
+
+COMMANDS = commands("tests.http.served", "2")
+KEY = jwk.ECKey.generate_key("P-256", {"kid": "one"})
 
 
 def environment(**limits):
@@ -28,10 +37,11 @@ def environment(**limits):
 def start():
     started = {}
     with ExitStack() as stack:
+        keys = stack.enter_context(Http({"GET": lambda it: it.reply(200, {"keys": [KEY.as_dict(private=False)]})}))
 
         def start(binding):
             if binding not in started:
-                env = {**environment(keep_alive_time=0.2), "SECRET": "shared by the workers"}
+                env = {**environment(keep_alive_time=0.2), "SECRET": "shared by the workers", "KEYS": keys.url}
                 started[binding] = stack.enter_context(serving(*COMMANDS[binding], env=env))
             return started[binding]
 

@@ -1,4 +1,4 @@
-"""The app that the tests of real servers run. A bearer token is a user's name and scopes, joined by colons."""
+"""The app that the tests of real servers run. A token is a JWT, or a user's name and scopes joined by colons."""
 
 import json
 import os
@@ -89,8 +89,16 @@ def verify(token):
     return Identity(name, frozenset(scopes))
 
 
+class Guard(ResourceServer):
+    def identify(self, request):
+        signed = request.headers.get("authorization", "").startswith("Bearer eyJ")
+        return by_keys.identify(request) if signed else super().identify(request)
+
+
+names = {"resource": "https://mcp.example/mcp", "issuer": "https://issuer.example"}
+by_keys = ResourceServer(**names, jwks_url=os.environ.get("KEYS", "http://127.0.0.1:1/"))
 guards = {
-    "auth": ResourceServer("https://mcp.example/mcp", issuer="https://issuer.example", verify=verify),
+    "auth": Guard(**names, verify=verify),
     "allowed_hosts": ["mcp.example"],
     "allowed_origins": ["https://page.example"],
 }

@@ -8,9 +8,10 @@ import subprocess
 import sys
 
 import pytest
+from joserfc import jwt
 
 from tests.http import bindings
-from tests.http.bindings import COMMANDS, OURS, environment
+from tests.http.bindings import COMMANDS, KEY, OURS, environment
 from tests.http.peer import Peer, Reply, headers_for, message, read_until
 from tests.http.processes import listening, serving, until
 from tests.needs import program
@@ -18,6 +19,8 @@ from tests.needs import program
 start, binding, peer = bindings.start, bindings.binding, bindings.peer
 streaming = pytest.mark.parametrize("binding", [name for name in COMMANDS if name != "wsgi"])
 ours = pytest.mark.parametrize("binding", OURS)
+# For tests that start servers of their own. anyio runs the same code as trio.
+distinct = pytest.mark.parametrize("binding", [name for name in OURS if name != "anyio"])
 LISTEN = message("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
 
 
@@ -116,6 +119,14 @@ def test_the_guard_publishes_its_metadata_and_checks_a_tools_scopes(peer):
     assert peer.call("reset").text == "reset"
 
 
+def test_a_token_for_another_audience_is_refused(peer):
+    claims = {"iss": "https://issuer.example", "sub": "ada", "exp": 2**33}
+    for audience, status in ("https://mcp.example/mcp", 200), ("https://other.example/mcp", 401):
+        peer.token = jwt.encode({"alg": "ES256", "kid": KEY.kid}, {**claims, "aud": audience}, KEY)
+        assert (reply := peer.call("add", a=1, b=2)).status == status
+    assert "another audience" in reply.headers["www-authenticate"]
+
+
 def test_overlapping_posts_with_one_id_each_get_their_reply(peer):
     peer.initialize()
     slow = peer.begin("POST", peer.calling("nap"))
@@ -158,9 +169,9 @@ def test_an_older_client_is_asked_and_can_cancel(peer):
     reply = peer.initialize().call("remove")
     assert peer.post({"jsonrpc": "2.0", "id": reply.next()["id"], "result": {"action": "accept"}}).status == 202
     assert reply.text == "removed"
-    reply = peer.post({**peer.calling("wait", gate="cancelled"), "id": 7})
+    reply = peer.post({**peer.calling("wait", gate="cancelled"), "id": 0})
     reply.next()
-    peer.post({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}})
+    peer.post({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 0}})
     assert reply.rest() == []
     until(lambda: peer.call("outcome", gate="cancelled").text == "cancelled")
 
@@ -185,7 +196,7 @@ def test_wsgi_holds_no_stream(peer):
     assert "streams=True" in peer.call("remove").error["message"]
 
 
-@ours
+@pytest.mark.parametrize("binding", [*OURS, "asgi"])
 def test_requests_sent_together_are_answered_in_order(peer):
     sock = peer.socket()
     calls = [peer.calling("echo", text="first"), {"jsonrpc": "1.0"}, peer.calling("add", a=1, b=2)]
@@ -208,7 +219,7 @@ def test_slow_headers_time_out_and_connections_are_capped(binding):
         until(lambda: peer.call("add", a=1, b=2).status == 200)
 
 
-@ours
+@distinct
 @pytest.mark.parametrize("workers", ["1", "2"])
 def test_sigterm_finishes_open_calls_and_closes_streams(binding, workers):
     with serving(*COMMANDS[binding][:-1], workers) as server, Peer(server.port, "alice") as peer:
@@ -252,7 +263,7 @@ def _exists(pid):
     return True
 
 
-@ours
+@distinct
 def test_the_command_serves_tls(binding, tmp_path):
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"

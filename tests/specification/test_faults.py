@@ -1,49 +1,20 @@
 """Rows of faults.tsv, on the adapters that their other tests leave out."""
 
 import json
-from urllib.parse import parse_qsl
+import threading
 
 import anyio
 import pytest
+from websockets.sync.client import connect as dial
 
 from sansio_mcp import App, Context
-from sansio_mcp.app.templates import UriTemplate
-from sansio_mcp_adapters import anyio as on_anyio
-from sansio_mcp_adapters import asyncio as on_asyncio
-from sansio_mcp_adapters import trio as on_trio
+from sansio_mcp_adapters import threads
+from sansio_mcp_adapters.oauth import ClientCredentials, OAuth, OAuthError
 from tests import raw
-from tests.adapters.child import RUNTIMES, Child, command
-from tests.http.bindings import binding, peer, start  # noqa: F401
-from tests.http.peer import headers_for
-
-
-def test_awkward_messages_over_http(peer):  # noqa: F811
-    call = peer.calling("echo", text="??")
-
-    def post(data):
-        return peer.post(data, headers_for(call))
-
-    data = json.dumps(call).encode()
-    assert post(b"\xef\xbb\xbf\r\n" + data + b"\r\n").text == "??"
-    assert post(data.replace(b"??", b"\xff\xfe")).error["code"] == -32700
-    assert post(data.replace(b'"2.0"', b'"1.0"')).error["code"] == -32600
-    assert post(data.replace(b"??", rb"\ud800")).text == "\ufffd"
-    assert rb"\u2028\u2029\u0085" in post(data.replace(b"??", "\u2028\u2029\x85".encode())).body
-    for id in 0, "", "1", -5, 9007199254740993:
-        assert repr(peer.post({**call, "id": id}).json["id"]) == repr(id)
-    for id in None, True, 1.5, {}:
-        reply = peer.post({**call, "id": id})
-        assert (reply.status, reply.error["code"]) == (400, -32600)
-    reply = peer.post({"jsonrpc": "2.0", "method": "acme/unknown"})
-    assert (reply.status, reply.body) == (202, b"")
-
-
-def test_bad_calls_over_http(peer):  # noqa: F811
-    assert peer.call("nothing").error["code"] == peer.call("add", {"arguments": [1]}).error["code"] == -32602
-    for a in 2.5, True:
-        reply = peer.call("add", a=a, b=1)
-        assert reply.json["result"]["isError"] and ": a:" in reply.text
-    assert peer.call("add", {"novel": 1}, a=2.0, b="5").text == "7"
+from tests.adapters.child import AWAITING, RUNTIMES, Child, command
+from tests.adapters.hosted import served
+from tests.client.conftest import adapter  # noqa: F401
+from tests.client.mocks import Http
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -56,8 +27,20 @@ def test_an_id_that_is_open_is_refused_and_id_0_can_be_cancelled(runtime):
         assert [(it["id"], "result" in it) for it in child.finish()] == [(1, False), (1, True)]
 
 
-@pytest.mark.parametrize(("adapter", "backend"), [(on_asyncio, "asyncio"), (on_anyio, "asyncio"), (on_trio, "trio")])
-def test_a_question_inside_a_task_group_is_still_the_reply(adapter, backend, version):
+@pytest.mark.parametrize("runtime", ["asyncio", "asgi"])
+def test_an_id_that_is_open_on_a_websocket_is_refused(runtime):
+    app, gate = App("a"), threading.Event()
+    app.tool(lambda: gate.wait(20), name="wait")
+    with served(runtime, app) as url, dial(url, proxy=None) as peer:
+        peer.send(raw.call("wait").decode())
+        peer.send(raw.call("wait").decode())
+        assert json.loads(peer.recv(20))["error"]["code"] == -32600
+        gate.set()
+        assert json.loads(peer.recv(20))["result"]["structuredContent"] is True
+
+
+@pytest.mark.parametrize("runtime", [*AWAITING, "asgi"])
+def test_a_question_inside_a_task_group_is_still_the_reply(runtime):
     app, steps = App("a"), []
 
     @app.tool
@@ -72,16 +55,28 @@ def test_a_question_inside_a_task_group_is_still_the_reply(adapter, backend, ver
             group.start_soon(ask)
             group.start_soon(anyio.sleep, 0.01)
 
-    async def main():
-        async with adapter.connect(
-            app, versions=[version], on_elicit=lambda _: steps.append("asked") or True
-        ) as client:
-            assert not (await client.call_tool("remove")).is_error
+    def agree(_):
+        steps.append("asked")
+        return True
 
-    anyio.run(main, backend=backend)
-    assert steps == ["asked", True]
+    with served(runtime, app) as url:
+        for target in url, url.replace("ws", "http", 1):
+            for version in "2025-11-25", "2026-07-28":
+                with threads.connect(target, versions=[version], on_elicit=agree) as client:
+                    assert not client.call_tool("remove").is_error
+    assert steps == ["asked", True] * 4
 
 
-@pytest.mark.parametrize("query", ["", "?p=1", "?q=2", "?p=1&q=2", "?q=2&p=1"])
-def test_a_query_matches_in_any_subset_and_order(query):
-    assert UriTemplate("x://{id}{?p,q}").match(f"x://a{query}") == {"id": "a", **dict(parse_qsl(query[1:]))}
+def test_a_client_sends_its_secret_to_nobody_whose_metadata_names_another_issuer(adapter):  # noqa: F811
+    def metadata(it):
+        if "protected-resource" in it.path:
+            return it.reply(200, {"resource": server.url, "authorization_servers": [issuer]})
+        it.reply(200, {"issuer": f"{issuer}/other", "token_endpoint": f"{issuer}/token"})
+
+    with Http({"GET": metadata, "*": lambda it: it.reply(401, None, {"www-authenticate": "Bearer"})}) as server:
+        issuer = server.url.removesuffix("/mcp")
+        auth = OAuth(ClientCredentials(), client_id="app", client_secret="s3cret", issuer=issuer)
+        with pytest.raises(OAuthError) as refused:
+            adapter.connect(server.url, auth=auth).open()
+    assert refused.value.code == "issuer_mismatch"
+    assert "/token" not in [path for _, path, _ in server.seen]

@@ -1,17 +1,20 @@
 """rules.tsv maps each MUST and SHOULD of 2026-07-28 to its tests, and faults.tsv each fault seen in other libraries.
 
 A rule is `tested`, followed `in part`, deliberately `not followed`, `not applicable`, or left to the `application`.
-In faults.tsv, `core` stands for code that no adapter has a part in.
+In faults.tsv, the reason names each adapter that a fault, or a part of it, does not apply to.
 """
 
 import csv
 import re
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
 import pytest
 
 HERE = Path(__file__).parent
+ADAPTERS = {"threads", "asyncio", "anyio", "trio", "sockets", "asgi", "wsgi"}
 
 
 def rows(name):
@@ -37,5 +40,18 @@ def test_every_rule_has_tests_or_a_reason():
         assert (row["reason"] == "-") is (row["status"] == "tested"), row
 
 
-def test_every_fault_has_tests():
-    assert [row["input"] for row in rows("faults.tsv") if row["tests"] == "-"] == []
+def adapters_in(text):
+    return ADAPTERS & set(re.findall(r"\w+", text))
+
+
+def test_every_fault_runs_on_each_adapter_or_says_why_not():
+    faults = rows("faults.tsv")
+    files = {f"tests/{name.partition('::')[0]}" for row in faults for name in row["tests"].split()}
+    command = [sys.executable, "-m", "pytest", "--collect-only", "-q", "--assert=plain", "-p", "no:cacheprovider"]
+    command += [*sorted(files), "tests/specification/test_faults_on_anyio.py"]
+    collected = subprocess.run(command, cwd=HERE.parent.parent, capture_output=True, text=True, check=True).stdout
+    cases = re.findall(r"^tests/\S+?::(\w+)\[(.*)\]$", collected, re.MULTILINE)
+    for row in faults:
+        listed, tests = set(row["adapters"].split()), re.findall(r"::(\w+)", row["tests"])
+        assert listed <= adapters_in(" ".join(parameters for test, parameters in cases if test in tests)), row
+        assert listed | adapters_in(row["reason"]) == ADAPTERS, row
