@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from time import monotonic
 from typing import Any, Self
@@ -51,7 +51,7 @@ class Runtime(ABC):
             job = job.finish()
 
     def _work(self, job: Job, finished: Call) -> None:
-        job.run()
+        job.run_ahead()
         self.call_from_thread(partial(self.finish, job, finished))
 
     def finish(self, job: Job, finished: Call) -> None:
@@ -208,11 +208,14 @@ class Link(ABC):
         self._due = math.inf
         self._advance()
 
-    def carry_out(self, jobs: Iterable[Job]) -> None:
+    def carry_out(self, jobs: list[Job]) -> None:
+        """Empties the list as it goes, because a finished job holds what its handler returned."""
         start, finished = self.runtime.start, self._flush_soon
-        for count, job in enumerate(jobs):
+        jobs.reverse()
+        for count in range(len(jobs)):
             if count and not count % BATCH:
                 self.flush()
+            job = jobs.pop()  # the last is kept until its reply is written
             start(job, finished)
         self.flush()
 

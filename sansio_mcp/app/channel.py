@@ -59,6 +59,7 @@ class LineChannel:
     ) -> None:
         self._start = app.start
         self.connection = app.connection(principal=principal, request=request, wake=wake)
+        self.connection.held = []
         self.data_to_send = self.connection.data_to_send
 
     def _jobs(self, events: list[Event]) -> list[Job]:

@@ -5,7 +5,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..engine.effects import Run, Steps
+from ..engine.effects import INLINE, Run, Steps
 from ..engine.events import Cancelled, Event, Notification, Request
 from ..engine.server import ServerConnection
 from ..engine.store import StoreUnavailable
@@ -50,6 +50,8 @@ class Dispatcher:
             handler, values = route
             return Job(handler.mode, handler.call, (connection, event, values, None), copy_context(), connection, event)
         if type(route) is bytes:
+            if connection.full:
+                return Job(INLINE, bytes, (route,), copy_context(), connection, event)
             connection.respond_encoded(event, route)
         return None
 
@@ -63,7 +65,9 @@ class Dispatcher:
         tool = self._router.tools.entries.get(name) if type(name) is str else None
         return tool is not None and tool.middleware != () and request.method == "tools/call"
 
-    def _start_other(self, connection: ServerConnection, event: Event) -> Job | None:
+    def _start_other(self, connection: ServerConnection, event: Event | Job) -> Job | None:
+        if isinstance(event, Job):  # it was held
+            return event
         if isinstance(event, Cancelled) and isinstance(event.request, Request) and event.request.interrupt:
             event.request.interrupt()
         elif isinstance(event, Notification) and event.method in self.notifications:

@@ -14,11 +14,14 @@ from ..wire.errors import INTERNAL_ERROR, RpcError
 from .asking import Asking
 from .handler import Outcome, ToolError, failure, interrupts
 
+_HELD = object()
+
 
 class Job(Struct, eq=False):
     """A function to call. A runtime calls `run` or `run_async` wherever `mode` says, and then always `finish`.
 
     With `steps` it is one effect of that generator. Without, it is a handler, and its value is the request's outcome.
+    One whose client is not reading its replies is not run, and comes again from its channel once the client is.
     """
 
     mode: Mode
@@ -33,13 +36,23 @@ class Job(Struct, eq=False):
 
     def run(self) -> None:
         """Safe on any thread."""
+        if (connection := self.connection) and (connection.congested or connection.room < 0) and self._waits():
+            return
         try:
             self.value = self.variables.run(self.function, *self.args)
         except BaseException as error:
             self.error = error
 
+    def run_ahead(self) -> None:
+        """As `run`, on a worker that goes on to others before this is finished, so its result takes room now."""
+        self.run()
+        if self.connection is not None and type(self.value) is bytes:
+            self.connection.room -= len(self.value)  # a lost update only lets one more job through
+
     async def run_async(self, interrupt: Callable[[], object] | None = None) -> None:
         """`interrupt` is called if the request is cancelled. The runtime's own cancellation is raised again."""
+        if (connection := self.connection) and (connection.congested or connection.room < 0) and self._waits():
+            return
         if self.request is not None:
             self.request.interrupt = interrupt
         # A coroutine runs in its task's context, so what middleware has set is carried over.
@@ -56,6 +69,11 @@ class Job(Struct, eq=False):
             for token in tokens:
                 token.var.reset(token)
 
+    def _waits(self) -> bool:
+        if waits := self.connection is not None and self.connection.full and self.request is not None:
+            self.value = _HELD
+        return waits
+
     def refuse(self, runtime: str) -> None:
         """In place of running, for a runtime that cannot await."""
         owner = getattr(self.function, "__self__", None)
@@ -65,6 +83,12 @@ class Job(Struct, eq=False):
     def finish(self) -> "Job | None":
         """On the thread that uses the connection. Returns the next job, if this leads to one."""
         connection, request = self.connection, self.request
+        if self.value is _HELD:
+            self.value = None
+            if connection is None or connection.held is None:  # closed meanwhile
+                return self
+            connection.held.append(self)
+            return None
         if self.steps is not None:
             return advance(self.steps, self.variables, connection, request, self.value, self.error)
         assert connection is not None and request is not None

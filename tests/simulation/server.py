@@ -200,6 +200,7 @@ class Process:
         for connection, request in self.requests:
             if connection._open or connection._asking or connection._questions or connection._listens:
                 yield "requests", [request, connection._open, connection._asking, connection._questions]
+            yield "held jobs", connection.held
         yield "exchanges", [it.request_id for held in sessions._held.values() for it in held.exchanges]
         yield "unattended calls", sessions._unattended
         yield "streams", sessions.streams._by_session or sessions.streams._unread

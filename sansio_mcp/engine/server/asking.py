@@ -107,7 +107,7 @@ class Asking(Listens):
     @property
     def deadline(self) -> float | None:
         """When `advance` is next needed, or None. Only an older client's questions have a timer."""
-        if self._events:
+        if self._events or (self.held and not self.full):
             return self._now
         if not self._asking:
             return None
@@ -119,6 +119,8 @@ class Asking(Listens):
         """Tell it the time, in monotonic seconds."""
         self._now = now
         self.run_posted()
+        if not self.full:
+            self._release()
         for asking in reversed(self._asking.values()):
             if asking.due is not None:
                 break

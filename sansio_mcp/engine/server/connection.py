@@ -74,7 +74,7 @@ class ServerConnection(Asking):
         self.request = request
         self.wake = wake
         self.session = session
-        self.congested = False
+        self.congested, self.room, self.held = False, self.limits.unsent_bytes, None
         # What the transport tells handlers about itself; see `Context.http`.
         self.transport: Any = None
         self._open = {}
@@ -116,6 +116,8 @@ class ServerConnection(Asking):
         """The transport is gone, so every open request is cancelled and nothing more is sent."""
         for request in self.open_requests:
             self.cancel(request, "The connection was closed.")
+        self._release()
+        self.held = None
         events = self.shut_down()
         self._take_output()
         return events

@@ -1,4 +1,4 @@
-"""How other threads reach a connection, which only one thread may use."""
+"""What waits its turn on a connection: posts from other threads, and work whose reply there is no room for."""
 
 from collections import deque
 from collections.abc import Callable, Hashable
@@ -15,10 +15,13 @@ _Post = tuple[Callable[..., object], tuple[Any, ...]]
 
 
 class Outbox(Connection[Request]):
-    __slots__ = ("_latest", "_outbox", "congested", "wake")
+    __slots__ = ("_latest", "_outbox", "congested", "held", "room", "wake")
 
     wake: Callable[[], object] | None
     congested: bool  # the transport sets this while it holds more than Limits.unsent_bytes
+    room: int  # what is left of Limits.unsent_bytes by the large results that have not been taken
+    # A channel that sets this to a list may put work in it while there is no room. It comes back among the events.
+    held: list[Any] | None
     _outbox: deque[_Post]
     _latest: dict[Hashable, _Post]
 
@@ -47,7 +50,18 @@ class Outbox(Connection[Request]):
                 function, args = self._latest.pop(key)
                 function(*args)
 
+    @property
+    def full(self) -> bool:
+        """Whether work should be put in `held`."""
+        return self.held is not None and (self.congested or self.room < 0)
+
+    def _release(self) -> None:
+        if self.held:
+            self._events += self.held
+            self.held = []
+
     def _take_output(self) -> list[tuple[Parts, Request | None, int | None]]:
         if self._outbox or self._latest:
             self.run_posted()
+        self.room = self.limits.unsent_bytes
         return super()._take_output()

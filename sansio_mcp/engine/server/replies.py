@@ -16,6 +16,9 @@ from ..revisions import LOG_LEVELS
 from ..settings import ServerSettings
 from .outbox import Outbox
 
+# Results up to this size are not counted: Limits.open_requests bounds them well enough.
+_SMALL = 1024
+
 
 class Replies(Outbox):
     __slots__ = ("_open", "settings")
@@ -38,6 +41,8 @@ class Replies(Outbox):
         if self._allows(request, "reply"):
             request.phase = DONE
             del self._open[request.id]
+            if len(result) > _SMALL:
+                self.room -= len(result)
             self._out.append((envelope.result(request.id, result), request, ENDED))
 
     def fail(self, request: Request, error: RpcError | Mapping[str, Any]) -> None:

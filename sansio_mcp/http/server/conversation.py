@@ -28,7 +28,7 @@ class Conversation:
     def __init__(self, endpoint: Endpoint, head: Head, offered: list[str], wake: Callable[[], object]) -> None:
         self._endpoint, self._head, self._limits, self._wake = endpoint, head, endpoint.limits, wake
         self.connection = ServerConnection(endpoint.settings, wake=wake)
-        self.connection.transport = head
+        self.connection.transport, self.connection.held = head, []
         self.subprotocol = next((name for name in (CBOR, JSON) if name in offered), None)
         self.accepted = False
         self.refusal = endpoint.screen(head)
