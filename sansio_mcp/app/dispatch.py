@@ -48,10 +48,10 @@ class Dispatcher:
             return None
         if type(route) is tuple:
             handler, values = route
-            return Job(handler.mode, handler.call, (connection, event, values, None), copy_context(), connection, event)
+            return Job(handler.mode, (handler.call, connection, event, values, None), copy_context(), connection, event)
         if type(route) is bytes:
             if connection.full:
-                return Job(INLINE, bytes, (route,), copy_context(), connection, event)
+                return Job(INLINE, (bytes, route), copy_context(), connection, event)
             connection.respond_encoded(event, route)
         return None
 

@@ -25,8 +25,7 @@ class Job(Struct, eq=False):
     """
 
     mode: Mode
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
+    call: tuple[Any, ...]  # the function and its arguments, as `Variables.run` takes them
     variables: Variables
     connection: ServerConnection | None = None
     request: Request | None = None
@@ -34,12 +33,20 @@ class Job(Struct, eq=False):
     value: Any = None
     error: BaseException | None = None
 
+    @property
+    def function(self) -> Any:
+        return self.call[0]
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return self.call[1:]
+
     def run(self) -> None:
         """Safe on any thread."""
         if (connection := self.connection) and (connection.congested or connection.room < 0) and self._waits():
             return
         try:
-            self.value = self.variables.run(self.function, *self.args)
+            self.value = self.variables.run(*self.call)
         except BaseException as error:
             self.error = error
 
@@ -58,7 +65,7 @@ class Job(Struct, eq=False):
         # A coroutine runs in its task's context, so what middleware has set is carried over.
         tokens = [variable.set(value) for variable, value in self.variables.items()] if self.steps else ()
         try:
-            self.value = await self.function(*self.args)
+            self.value = await self.call[0](*self.call[1:])
         except BaseException as error:
             self.error = error
             if interrupts(error):
@@ -114,7 +121,7 @@ def advance(
         effect = variables.run(steps.send, value) if error is None else variables.run(steps.throw, error)
     except StopIteration:
         return None
-    return Job(effect.mode, effect.function, effect.args, variables, connection, request, steps)
+    return Job(effect.mode, (effect.function, *effect.args), variables, connection, request, steps)
 
 
 def complete(job: Job | None, runtime: str) -> None:
@@ -147,7 +154,8 @@ def _finish_in_place(job: Job) -> Job | None:
 
 def reply(connection: ServerConnection, request: Request, outcome: Outcome) -> None:
     # Progress that the handler posted goes before its reply.
-    connection.run_posted()
+    if connection.posted or connection.latest:
+        connection.run_posted()
     if type(outcome) is bytes:
         return connection.respond_encoded(request, outcome)
     try:

@@ -92,7 +92,7 @@ class Shared:
         if self.runner is None:
             raise Misuse(f"Nothing runs this app's background work; {_ADAPTER}.")
         # Empty variables, so that nothing of the request that happens to start it is seen by work for others.
-        self.runner.submit(Job(INLINE, type(None), (), Variables(), None, request, steps))
+        self.runner.submit(Job(INLINE, (type(None),), Variables(), None, request, steps))
 
     def sleep(self, seconds: float) -> Steps[None]:
         yield Run(pause, (seconds,), INLINE)

@@ -81,8 +81,8 @@ class ServerConnection(Asking):
         self._asking = {}
         self._questions = {}
         self._listens = {}
-        self._outbox = deque()
-        self._latest = {}
+        self.posted = deque()
+        self.latest = {}
         self._now = 0.0
 
     # Endings
