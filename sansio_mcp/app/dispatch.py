@@ -10,7 +10,7 @@ from ..engine.events import Cancelled, Event, Notification, Request
 from ..engine.server import ServerConnection
 from ..engine.store import StoreUnavailable
 from ..wire import json
-from ..wire.errors import Misuse, RpcError, log_failure, unavailable
+from ..wire.errors import Misuse, RpcError, log_failure, logger, unavailable
 from .asking import Unwind
 from .context import LATER, Context, Middleware, Suspended
 from .handler import Environment, Handler, Outcome, failure, interrupts
@@ -68,8 +68,11 @@ class Dispatcher:
     def _start_other(self, connection: ServerConnection, event: Event | Job) -> Job | None:
         if isinstance(event, Job):  # it was held
             return event
-        if isinstance(event, Cancelled) and isinstance(event.request, Request) and event.request.interrupt:
-            event.request.interrupt()
+        if isinstance(event, Cancelled) and isinstance(event.request, Request):
+            if event.reason is not None:
+                logger().debug("%.200r was cancelled: %.500r", event.request.method, event.reason)
+            if event.request.interrupt:
+                event.request.interrupt()
         elif isinstance(event, Notification) and event.method in self.notifications:
             return advance(self._notice(self.notifications[event.method], event), None, connection)
         return None
@@ -153,8 +156,9 @@ class Dispatcher:
             return None
         if result is not None:
             if isinstance(result, dict) and result.get("cacheScope") == "public" and encoded:
-                # What middleware has changed may depend on who asked.
-                result["cacheScope"] = "public" if result == json.decode(encoded) else "private"
+                # What middleware has changed may depend on who asked. It may change any page, and all have one scope.
+                paged = "nextCursor" in result or ctx.event.head.cursor
+                result["cacheScope"] = "public" if not paged and result == json.decode(encoded) else "private"
             return ctx.connection.encode_result(ctx.event, result)
         if entered and error is not None:
             raise error

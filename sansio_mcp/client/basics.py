@@ -54,7 +54,9 @@ class Basics:
         """Any request, by name."""
         return (yield from self.send(method, params, **options)).result
 
-    def list_all(self, method: str, key: str, kind: type[T], options: CallOptions) -> Operation[list[T]]:
+    def list_all(
+        self, method: str, key: str, kind: type[T], options: CallOptions, retry: bool = True
+    ) -> Operation[list[T]]:
         """The items under `key` on every page, less any that are not of this kind."""
         items: list[T] = []
         cursors: set[str] = set()
@@ -69,6 +71,8 @@ class Basics:
                     return []
                 if cursors:
                     self._driver.cache.invalidate()  # a cached page may hold a cursor that has lapsed
+                    if retry:
+                        return (yield from self.list_all(method, key, kind, options, retry=False))
                 raise
             cursor = page.get("nextCursor")
             if not isinstance(page.get(key), list) or not isinstance(cursor, str | None):

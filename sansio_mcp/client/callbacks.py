@@ -81,12 +81,12 @@ def answer(options: ClientOptions, question: Json) -> Operation[Any]:
     if method == SAMPLE:
         text = isinstance(value, str)
         return types.CreateMessageResult("assistant", types.TextContent(value), "unknown") if text else value
-    if isinstance(value, Mapping | types.ListRootsResult):
-        return value
-    uris = [root.absolute().as_uri() if hasattr(root, "as_uri") else root for root in value]
-    if any(isinstance(root, str) and not root.startswith("file://") for root in uris):
+    if not isinstance(value, Mapping | types.ListRootsResult):
+        uris = [root.absolute().as_uri() if hasattr(root, "as_uri") else root for root in value]
+        value = {"roots": [{"uri": root} if isinstance(root, str) else root for root in uris]}
+    if not all(root.uri.startswith("file://") for root in msgspec.convert(plain(value), types.ListRootsResult).roots):
         raise Misuse("on_roots returns Path objects, or URIs that start with file://.")
-    return {"roots": [{"uri": root} if isinstance(root, str) else root for root in uris]}
+    return value
 
 
 def _is_result(value: Json) -> bool:

@@ -47,6 +47,8 @@ def project_result(request: Request, result: Json, server_info: Json) -> None:
             personal = {"ttlMs": 0, "cacheScope": "private"}
             asked = request.round.number or request.round.unsealed
             result.update(personal if asked else {key: result.get(key, value) for key, value in personal.items()})
+            if type(result["ttlMs"]) in (int, float) and result["ttlMs"] < 0:
+                result["ttlMs"] = 0
         return
     if request.method not in METHODS:
         return

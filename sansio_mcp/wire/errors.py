@@ -1,7 +1,10 @@
 """Two families under one base: errors that cross the wire, and errors that happened here."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from logging import Logger
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -106,7 +109,11 @@ class MissingExtra(LocalError, ImportError):
         super().__init__(f"{feature} needs the {extra!r} extra; install sansio-mcp with [{extra}].")
 
 
-def log_failure(label: str, error: BaseException) -> None:
-    import logging  # only now, because a server that never fails should not pay for it at start
+def logger() -> "Logger":
+    import logging  # only now, because a server that has nothing to say should not pay for it at start
 
-    logging.getLogger("sansio_mcp").error("Error in %s", label, exc_info=error)
+    return logging.getLogger("sansio_mcp")
+
+
+def log_failure(label: str, error: BaseException) -> None:
+    logger().error("Error in %s", label, exc_info=error)

@@ -1,6 +1,7 @@
 import contextvars
 import sys
 import types as modules
+import weakref
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -293,3 +294,14 @@ def test_custom_methods_and_notifications(version):
     pair.client.notify("acme/seen", {})
     pair.settle()
     assert seen == [5]
+
+
+def test_what_a_tool_returned_is_not_kept_once_its_request_is_answered():
+    @dataclass
+    class Row:
+        n: int
+
+    app, made = App("a"), weakref.WeakValueDictionary()
+    app.tool(lambda: made.setdefault("row", Row(1)), name="row")
+    assert (call := Pair(app).call("row")).text == '{"n":1}'
+    assert call.error is None and not made

@@ -2,7 +2,18 @@ import json
 
 import pytest
 
-from sansio_mcp import Cancelled, ClientConnection, Closed, LimitExceeded, Limits, Misuse, Notification, RpcError
+from sansio_mcp import (
+    Cancelled,
+    ClientConnection,
+    Closed,
+    InvalidMessage,
+    LimitExceeded,
+    Limits,
+    Misuse,
+    Notification,
+    RpcError,
+    types,
+)
 from sansio_mcp.testing import Pair
 from tests import raw
 from tests.schemas import VERSIONS
@@ -224,3 +235,22 @@ def test_a_server_that_is_stopping_hears_cancellations_and_nothing_else(version,
     pair.client.cancel(call)
     lines = pair.client.data_to_send().splitlines(keepends=True)
     assert [event for line in lines for event in getattr(pair.server, receive)(line)] == [Cancelled(request)]
+
+
+@pytest.mark.parametrize("result", [{"content": [], "structuredContent": [1]}, {"content": 5}, {"contents": []}])
+def test_what_a_client_expects_changes_no_result(result):
+    def outcomes(expected):
+        pair = Pair()
+        pair.misbehaving = {"server"}
+        pair.client.expect(expected)
+        pair.call("a")
+        pair.server.respond(pair.requests[0], result)
+        pair.settle()
+        response = pair.client_events[-1]
+        try:
+            response.result_as(types.CallToolResult).content.append("the caller's own")
+            return response.result, response.result_as(types.CallToolResult)
+        except InvalidMessage as error:
+            return response.result, error.message
+
+    assert outcomes(types.CallToolResult) == outcomes(None)

@@ -111,14 +111,15 @@ def test_both_codes_for_a_missing_resource_are_errors_of_the_call():
             assert raised.value.code == code
 
 
-def test_a_root_that_is_no_file_uri_is_not_sent():
+@pytest.mark.parametrize("roots", [["/srv"], [types.Root("https://a.example")], {"roots": [{"uri": "/srv"}]}])
+def test_a_root_that_is_no_file_uri_is_not_sent(roots):
     app = App("a")
 
     @app.tool
     def where(ctx: Context) -> str:
         return ctx.roots()[0].uri
 
-    with connect(app, on_roots=lambda: ["/srv"]) as client, pytest.raises(Misuse, match="file://"):
+    with connect(app, on_roots=lambda: roots) as client, pytest.raises(Misuse, match="file://"):
         client.call_tool("where")
 
 
@@ -177,15 +178,16 @@ def test_a_stale_page_is_fetched_by_its_cursor_and_a_refused_cursor_drops_the_re
     def page(it):
         if "cursor" not in it["params"]:
             return result(it, tools=[], nextCursor="next", ttlMs=60_000)
-        return error(it, -32602) if len(server.seen) == 4 else usual(it)
+        return error(it, -32602) if len(server.seen) in (4, 7, 9) else usual(it)
 
     server = Lines({"tools/list": page})
     with connect(server.socket) as client:
         client.list_tools()
+        assert client.list_tools()
         with pytest.raises(RpcError):
             client.list_tools()
-        assert client.list_tools()
-    assert [it["params"].get("cursor") for it in server.seen[1:]] == [None, "next", "next", None, "next"]
+    cursors = [it["params"].get("cursor") for it in server.seen[1:]]
+    assert cursors == [None, "next", *["next", None, "next"] * 2]
 
 
 def test_a_new_token_is_served_nothing_that_the_old_one_cached():

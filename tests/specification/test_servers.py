@@ -13,7 +13,7 @@ import httpx
 import msgspec
 import pytest
 
-from sansio_mcp import App, Cache, Context, Misuse, RpcError, ServerConnection
+from sansio_mcp import App, Cache, Context, Misuse, RpcError, ServerConnection, types
 from sansio_mcp.http import mirror
 from sansio_mcp.http.credentials import Identity
 from sansio_mcp.testing import Pair
@@ -28,6 +28,8 @@ from tests.http.peer import headers_for, message
 from tests.http.site import Site, codes, make_app
 from tests.needs import ROOT
 from tests.schemas import NEWEST, VERSIONS
+
+SEPARATORS = "\u2028\u2029\x85"
 
 PREFIX = "io.modelcontextprotocol/"
 LISTEN = message("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
@@ -257,6 +259,53 @@ def test_a_tool_with_no_parameters_takes_an_object():
 def test_a_negative_time_to_live_is_refused():
     with pytest.raises(ValueError, match="ttl"):
         Cache(-1)
+    app = App("a")
+    app.resource("x://a", lambda: types.ReadResourceResult([], ttl_ms=-1))
+    assert Pair(app).request("resources/read", {"uri": "x://a"}).result["ttlMs"] == 0
+
+
+def test_an_app_logs_the_reason_for_a_cancellation_as_text(caplog):
+    caplog.set_level("DEBUG", "sansio_mcp")
+    app = serving(lambda: "ran")
+    connection = app.connection()
+    cancel = raw.line(method="notifications/cancelled", params={"requestId": 1, "reason": "Bored.\n\x1b[2J"})
+    for event in connection.receive_data(raw.call("f", 1) + cancel):
+        app.handle(connection, event)
+    assert caplog.messages == ["'tools/call' was cancelled: 'Bored.\\n\\x1b[2J'"]
+
+
+@pytest.mark.parametrize(("page_size", "scope"), [(1, "private"), (2, "public")])
+def test_pages_that_middleware_could_change_have_one_scope(page_size, scope):
+    app = App("a", page_size=page_size, cache=Cache(60, public=True))
+    for name in "ab":
+        app.tool(lambda: "", name=name)
+
+    @app.middleware
+    def watch(ctx):
+        yield
+
+    first = Pair(app).request("tools/list").result
+    last = Pair(app).request("tools/list", {"cursor": first.get("nextCursor", "")}).result
+    assert first["cacheScope"] == last["cacheScope"] == scope
+
+
+def test_line_separators_are_escaped_wherever_they_stand():
+    app, text = App("a" + SEPARATORS), "é" + SEPARATORS
+
+    @app.tool(description=text)
+    def typed() -> list[str]:
+        return [text]
+
+    app.tool(lambda: text, name="text")
+    app.tool(lambda: {text: 1}, name="data")
+    app.tool(lambda: msgspec.Raw(msgspec.json.encode([text])), name="raw")
+    connection = app.connection()
+    lines = [raw.call(name, text + name) for name in ("typed", "text", "data", "raw", text)]
+    for event in connection.receive_data(b"".join([*lines, raw.request("tools/list")])):
+        app.handle(connection, event)
+    replies = connection.data_to_send().decode().splitlines()
+    assert len(replies) == 6
+    assert json.loads(replies[0])["result"]["structuredContent"] == [text]
 
 
 def test_the_documented_rate_limit_holds_for_each_user_and_period():
