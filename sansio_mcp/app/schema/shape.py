@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ...wire.validation import NAMING_KEYWORDS
+
 _ONE = frozenset({"$ref", "items", "additionalProperties", "propertyNames", "not", "contains", "contentSchema"})
 _LIST = frozenset({"anyOf", "oneOf", "allOf", "prefixItems"})
-_NAMED = frozenset({"properties", "patternProperties"})
 # Python's values can break these formats (a naive datetime has no offset), and some clients enforce them.
 _UNPROMISED = ("date-time", "time", "duration")
 
@@ -36,8 +37,8 @@ def _map(schema: Mapping[str, Any], function: Callable[[Any], Any]) -> dict[str,
             result[key] = function(value)
         elif key in _LIST:
             result[key] = [function(item) for item in value]
-        elif key in _NAMED:
-            result[key] = {name: function(item) for name, item in value.items()}
+        elif key in NAMING_KEYWORDS:
+            result[key] = {name: function(item) if isinstance(item, dict) else item for name, item in value.items()}
     return result
 
 
