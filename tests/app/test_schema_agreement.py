@@ -34,9 +34,31 @@ LEAVES = [
     Annotated[int, Meta(gt=0, multiple_of=2)],
     Annotated[float, annotated_types.Interval(ge=0, lt=2)],
     Annotated[str, Meta(pattern=r"^\w$")],
+    Annotated[str, Meta(pattern=r"^([\s,]|\S\s)$")],
     Annotated[str, pydantic.Field(min_length=1, max_length=2)],
 ]
-SCALARS = [None, True, False, 0, 1, 2, -2, 2**70, 2**70 + 1, 1.0, 2.0, 2.5, "", "a", "b", "é", "a\n", "abc"]
+SCALARS = [
+    None,
+    True,
+    False,
+    0,
+    1,
+    2,
+    -2,
+    2**70,
+    2**70 + 1,
+    1.0,
+    2.0,
+    2.5,
+    "",
+    "a",
+    "b",
+    "é",
+    "a\n",
+    "abc",
+    "\xa0",
+    "a\ufeff",
+]
 
 
 def some_type(rng, depth):
@@ -117,12 +139,66 @@ def test_decoding_agrees_with_the_input_schema(seed):
     ],
 )
 def test_decoding_takes_the_rarer_spellings_of_a_format(kind, texts):
+    assert {type(decoded(kind, text)) for text in texts} == {kind}
+
+
+def decoded(kind, text):
     def function(v: kind): ...
 
     signature = Signature(function, injected=lambda *_: False)
-    for text in texts:
-        assert jsonschema_rs.validator_for(signature.schema, validate_formats=True).is_valid({"v": text})
-        assert type(signature.convert({"v": text})["v"]) is kind
+    assert jsonschema_rs.validator_for(signature.schema, validate_formats=True).is_valid({"v": text})
+    return signature.convert({"v": text})["v"]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("P2W", datetime.timedelta(14)),
+        ("P0Y", datetime.timedelta()),
+        ("P0Y0M3D", datetime.timedelta(3)),
+        ("P0MT1M", datetime.timedelta(minutes=1)),
+        ("2016-12-31T15:59:60.5-08:00", datetime.datetime(2016, 12, 31, 23, 59, 59, 999999, datetime.UTC)),
+        ("9999-12-31T23:59:59.9999999Z", datetime.datetime.max.replace(tzinfo=datetime.UTC)),
+        ("23:59:60Z", datetime.time.max.replace(tzinfo=datetime.UTC)),
+        ("23:59:59.9999999Z", datetime.time.max.replace(tzinfo=datetime.UTC)),
+    ],
+)
+def test_a_time_that_python_cannot_spell_becomes_the_nearest_that_it_can(text, value):
+    assert decoded(type(value), text) == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "cause"),
+    [
+        (datetime.timedelta, "P1M", "no months or years"),
+        (datetime.timedelta, "P0Y10M", "no months or years"),
+        (datetime.timedelta, "P999999999W", "under 10"),
+        (datetime.date, "0000-01-01", "year 1 on"),
+        (datetime.datetime, "0000-01-01T00:00:00Z", "year 1 on"),
+    ],
+)
+def test_a_time_that_python_cannot_hold_is_refused_with_the_cause(kind, text, cause):
+    with pytest.raises(InvalidValue, match=cause):
+        decoded(kind, text)
+
+
+def test_a_reference_under_any_keyword_that_names_subschemas_is_published_whole():
+    class Inner(pydantic.BaseModel):
+        n: int
+
+    class Outer(pydantic.BaseModel):
+        model_config = pydantic.ConfigDict(
+            json_schema_extra=lambda schema: schema.update(
+                dependentSchemas={"a": {"properties": {"b": dict(schema["properties"]["a"])}}, "c": False},
+                dependentRequired={"a": ["b"]},
+            )
+        )
+        a: Inner
+
+    def function(v: Outer): ...
+
+    valid = jsonschema_rs.validator_for(Signature(function, injected=lambda *_: False).schema).is_valid
+    assert [valid({"v": {"a": {"n": 1}, "b": {"n": n}}}) for n in (1, "a")] == [True, False]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -46,6 +46,7 @@ def exact(number: Any) -> Decimal:
 
 
 _decode = msgspec.json.Decoder(float_hook=_number).decode
+_SPACES = r"\s\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff\s"  # with no end that could start a range
 
 
 def parse(data: bytes | msgspec.Raw) -> Any:
@@ -60,10 +61,13 @@ def parse(data: bytes | msgspec.Raw) -> Any:
 
 @cache
 def python_pattern(pattern: str) -> re.Pattern[str] | None:
-    """In JSON Schema `$` does not match before a last newline, and `\\d` and `\\w` are ASCII."""
-    source = re.sub(
-        r"(?s)(\\[sS])|(\\.|\[(?:\\.|[^\]\\])*\])|\$", lambda m: m[2] or (f"(?u:{m[1]})" if m[1] else r"\Z"), pattern
-    )
+    """In JSON Schema `$` does not match before a last newline, and `\\d` and `\\w` are ASCII, unlike `\\s`."""
+    outside = {"$": r"\Z", r"\s": f"[{_SPACES}]", r"\S": f"[^{_SPACES}]"}
+
+    def respell(match: re.Match[str]) -> str:
+        return outside.get(match[0]) or re.sub(r"(?s)\\.", lambda it: _SPACES if it[0] == r"\s" else it[0], match[0])
+
+    source = re.sub(r"(?s)\\.|\[(?:\\.|[^\]\\])*\]|\$", respell, pattern)
     try:
         return re.compile("(?a)" + source)
     except (re.error, ValueError):

@@ -4,6 +4,7 @@ import copy
 import datetime
 import enum
 import operator
+import re
 import sys
 from collections import abc, deque
 from collections.abc import Callable, Iterable
@@ -26,10 +27,13 @@ from .shape import Shape, adopt
 _DECIMAL = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
 # Types that are strings in JSON, by name so that uuid need not be imported: the keywords, and what is expected.
 _TEXTS = {
-    "datetime.datetime": ({"format": "date-time"}, "a date and time such as 2026-01-31T09:30:00Z"),
-    "datetime.date": ({"format": "date"}, "a date such as 2026-01-31"),
+    "datetime.datetime": ({"format": "date-time"}, "a date and time from the year 1 on, such as 2026-01-31T09:30:00Z"),
+    "datetime.date": ({"format": "date"}, "a date from the year 1 on, such as 2026-01-31"),
     "datetime.time": ({"format": "time"}, "a time such as 09:30:00Z"),
-    "datetime.timedelta": ({"format": "duration"}, "a duration in days or less, such as P1DT2H30M"),
+    "datetime.timedelta": (
+        {"format": "duration"},
+        "a duration such as P1DT2H, under 10^9 days and with no months or years",
+    ),
     "uuid.UUID": ({"format": "uuid"}, "a UUID"),
     "builtins.bytes": ({"contentEncoding": "base64"}, "base64"),
     "builtins.bytearray": ({"contentEncoding": "base64"}, "base64"),
@@ -125,7 +129,9 @@ class Reader:
         if cls in (str, int, float, bool, NoneType):
             return Shape(type=KINDS[cls]).but(fast=cls, build=float if cls is float else None)
         if text := _TEXTS.get(f"{cls.__module__}.{cls.__name__}"):
-            return Shape(type="string", **text[0]).but(fast=cls, build=partial(_from_text, cls, text[1]))
+            # msgspec rounds 23:59:59.9999999, which is how .NET ends a day, round to its start.
+            fast = None if cls is datetime.time and not self.output else cls
+            return Shape(type="string", **text[0]).but(fast=fast, build=partial(_from_text, cls, text[1]))
         if cls is Decimal:
             return Shape(type="string", format="decimal", pattern=_DECIMAL).but(build=cls)
         # pydantic's dataclasses are built by pydantic, but written as any other dataclass is.
@@ -337,6 +343,16 @@ def _row(items: list[Shape], required: int) -> Shape:
 
 
 def _from_text(cls: Any, expected: str, text: str) -> Any:
+    if cls is datetime.timedelta:
+        text = re.sub(r"(?i)P([0-9]{1,12})W\Z", lambda it: f"P{7 * int(it[1])}D", text)
+        text = re.sub(
+            r"(?i)P(0+Y)?(0+M)?([0-9.]+D)?", lambda it: f"P{it[3] or '0D'}" if it[1] or it[2] else it[0], text
+        )
+    elif cls in (datetime.datetime, datetime.time):
+        # Python has no leap second, so that becomes the last instant before it.
+        text = re.sub(r"(?<=[0-9]{2}:[0-9]{2}:)60(\.[0-9]+)?", "59.999999", text)
+        if cls is datetime.time or text.startswith("9999"):
+            text = re.sub(r"(?<=\.999999)[0-9]+", "", text)
     try:
         return msgspec.convert(text, cls)
     except msgspec.ValidationError:
