@@ -110,3 +110,17 @@ def test_a_program_that_never_closes_its_client_leaves_no_child():
 print(connect({stubborn!r}).open().call_tool("process").structured_content["pid"])"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert (is_running(int(done.stdout)), done.stderr) == (False, "")
+
+
+def test_a_reply_arrives_from_a_server_that_has_stopped_reading(adapter):
+    script = """import json, os, sys
+for line in sys.stdin:
+    message = json.loads(line)
+    result = dict(protocolVersion="2025-06-18", capabilities=dict())
+    if message["method"] == "last":
+        os.close(0)
+        result = dict(text="x" * 1_000_000)
+    if "id" in message: print(json.dumps(dict(jsonrpc="2.0", id=message["id"], result=result)), flush=True)
+    if "text" in result: break"""
+    with adapter.connect([sys.executable, "-c", script], versions=["2025-06-18"]) as client:
+        assert len(client.request("last")["text"]) == 1_000_000

@@ -113,11 +113,17 @@ class Host:
             await self.sleep(0.02)
         return {"leaked": leaked(before, census()), "growth": memory() - size}
 
-    async def forever(self, target):
+    async def cycle(self, target):
+        async with self.connect(target) as client:
+            for _ in range(2):
+                await settled(client.call_tool("add", {"a": 1, "b": 2}))
+            if not self.awaits:
+                await self.batch(client, "add", [{"a": 1, "b": 2}] * 2)
+
+    async def forever(self, target, ready):
+        ready()
         while True:
-            async with self.connect(target) as client:
-                for _ in range(5):
-                    await settled(client.call_tool("add", {"a": 1, "b": 2}))
+            await self.cycle(target)
 
 
 if __name__ == "__main__":

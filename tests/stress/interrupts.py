@@ -1,9 +1,12 @@
-"""python -m tests.stress.interrupts RUNTIME server|client COUNT [URL] prints what went wrong, as JSON.
+"""python -m tests.stress.interrupts RUNTIME server|client|places COUNT [URL] prints what went wrong, as JSON.
 
 Each victim is a fork, which makes a moment cost milliseconds and keeps the signal out of the interpreter's start-up.
+A server or a client gets the signal at a random moment. With `places`, a client gets it at chosen places in the code.
 """
 
+import dis
 import faulthandler
+import gc
 import importlib
 import json
 import os
@@ -27,16 +30,49 @@ from tests.stress.client import PARROT, Host
 from tests.stress.server import make_app
 
 PATIENCE = 15
-# What Python itself says on its way out, if it is interrupted while it makes an event loop, a thread or a class.
+# What Python itself says on its way out, if it is interrupted while a server makes its loop, a thread or a class.
 PYTHONS_OWN = re.compile(r"BaseEventLoop\.__del__|Error calling __set_name__|release unlocked lock")
 
 
-def press_again(unraisable):
-    """Python drops an interrupt that falls inside a finalizer, such as Popen's. A user would press Ctrl-C again."""
-    if unraisable.exc_type is not KeyboardInterrupt:
+def inside_ours(frame):
+    return any(each.f_globals.get("__name__", "").startswith("sansio_mcp") for each, _ in traceback.walk_stack(frame))
+
+
+def press_again(side, unraisable):
+    """Python drops an interrupt that falls in a finalizer, in any program. It must not do so while a client runs."""
+    if unraisable.exc_type is not KeyboardInterrupt or (side == "client" and inside_ours(sys._getframe())):
         return sys.__unraisablehook__(unraisable)
     signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     signal.setitimer(signal.ITIMER_REAL, 0.001)
+
+
+class Presser:
+    """Counts the distinct places in our code, and in what it calls, where CPython runs a signal's handler."""
+
+    def __init__(self, place):
+        self.place, self.seen, self.pressed = place, set(), False
+
+    def __enter__(self):
+        sys.setprofile(self.passing)
+        return self
+
+    def __exit__(self, *_):
+        sys.setprofile(None)
+
+    def passing(self, frame, event, _):
+        code, at = frame.f_code, frame.f_lasti
+        if event == "call":  # but not a generator that is thrown into, or that resumes after `yield from` or `await`
+            if code.co_code[at] != dis.opmap["RESUME"] or code.co_code[at + 1] & 2:
+                return
+        elif event != "c_return":
+            return
+        if (code, at) not in self.seen and inside_ours(frame):
+            self.seen.add((code, at))
+            if len(self.seen) == self.place:
+                sys.setprofile(None)
+                self.pressed = True
+                print(f"Pressed at {code.co_filename}:{frame.f_lineno}", file=sys.stderr, flush=True)
+                signal.raise_signal(signal.SIGINT)
 
 
 def victim(action, stdin, stdout, stderr):
@@ -47,9 +83,8 @@ def victim(action, stdin, stdout, stderr):
             for number, descriptor in enumerate((stdin.fileno(), stdout.fileno(), stderr.fileno())):
                 os.dup2(descriptor, number)
             faulthandler.dump_traceback_later(PATIENCE, exit=True)
-            sys.unraisablehook = press_again
-            stdin.send(b"!")
-            action()
+            gc.disable()  # or the finalizers of any garbage could run anywhere
+            action(partial(stdin.send, b"!"))
             code = 0
         except* KeyboardInterrupt:
             code = 0
@@ -59,32 +94,67 @@ def victim(action, stdin, stdout, stderr):
         os._exit(code)
 
 
-def interrupt(action, load, delay):
-    """What went wrong, if anything."""
+def outcome(action, meanwhile=lambda *_: None):
+    """What went wrong, if anything, and what the victim printed."""
     with ExitStack() as stack:
         ours, theirs = map(stack.enter_context, socket.socketpair())
         stdout, stderr = (stack.enter_context(tempfile.TemporaryFile("a+b")) for _ in range(2))
         if not (pid := os.fork()):
             ours.close()
             victim(action, theirs, stdout, stderr)
-        ours.recv(1)
-        load(ours, stack)
-        time.sleep(delay)
-        os.kill(pid, signal.SIGINT)
+        meanwhile(pid, ours, stack)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         deadline = time.monotonic() + 5
         while (left := processes("session", pid)) and time.monotonic() < deadline:
             time.sleep(0.01)
-        stderr.seek(0)
-        said = stderr.read().decode()
-        if left or ((code or "Traceback" in said) and ("Timeout" in said or not PYTHONS_OWN.search(said))):
-            return f"After {delay:.4f} s: exit code {code}, processes left {left}\n{said}"
+        said, printed = (os.pread(file.fileno(), 100_000, 0).decode() for file in (stderr, stdout))
+        wrong = left or code or "Traceback" in said
+        return f"Exit code {code}, processes left {left}\n{said}" if wrong else None, printed
+
+
+def at_random(side, action, load, delay):
+    def start(ready):
+        sys.unraisablehook = partial(press_again, side)
+        action(ready)
+
+    def press(pid, stdin, stack):
+        stdin.recv(1)
+        load(stdin, stack)
+        time.sleep(delay)
+        os.kill(pid, signal.SIGINT)
+
+    fault, _ = outcome(start, press)
+    if fault and side == "server" and "left []" in fault and "Timeout" not in fault and PYTHONS_OWN.search(fault):
+        return None
+    return fault and f"After {delay:.4f} s: {fault}"
+
+
+def at_places(host, target, count):
+    """A client's whole life, interrupted at `count` places that are evenly spread."""
+
+    async def live(presser):
+        with presser:
+            await host.cycle(target)
+        await host.sleep(0)  # an event loop delivers it at an `await`
+
+    def once(place, _):
+        host.run(live, presser := Presser(place))
+        assert not presser.pressed, "Ctrl-C was lost."
+        print(len(presser.seen), flush=True)
+
+    fault, total = outcome(partial(once, 0))
+    assert not fault and int(total) > 100, fault
+    return [outcome(partial(once, place))[0] for place in range(1, int(total), max(int(total) // count, 1))]
 
 
 def serving(runtime, moment):
+    def serve(app, listen, ready):
+        ready()
+        run(app, listen, runtime=runtime)
+
     if moment % 2:
         calls = b"".join(raw.call("add", n, a=n, b=1) for n in range(100))
-        return partial(run, make_app(runtime), runtime=runtime), lambda stdin, _: stdin.sendall(calls)
+        return partial(serve, make_app(runtime), "stdio"), lambda stdin, _: stdin.sendall(calls)
     port = free_port()
 
     def load(_, stack):
@@ -95,7 +165,7 @@ def serving(runtime, moment):
                 return peer.socket().sendall(request * 50)
             time.sleep(0.002)
 
-    return partial(run, make_app(runtime), port, runtime=runtime), load
+    return partial(serve, make_app(runtime), port), load
 
 
 if __name__ == "__main__":
@@ -106,10 +176,12 @@ if __name__ == "__main__":
     for name in ("listening", "reach.child", "reach.network"):  # or most moments would fall in an import
         importlib.import_module(f"sansio_mcp_adapters.{name}")
     host.run(host.sleep, 0)
-    for moment in range(int(count)):
+    if side == "places":
+        faults = [fault for target in (PARROT, *urls) for fault in at_places(host, target, int(count))]
+    for moment in range(0 if side == "places" else int(count)):
         if side == "server":
             action, load = serving(runtime, moment)
         else:
             action, load = partial(host.run, host.forever, [PARROT, *urls][moment % 2]), lambda *_: None
-        faults.append(interrupt(action, load, chance.uniform(0, 0.4) ** 2))
+        faults.append(at_random(side, action, load, chance.uniform(0, 0.4) ** 2))
     print(json.dumps(list(filter(None, faults))))

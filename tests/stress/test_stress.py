@@ -195,9 +195,8 @@ def test_ctrl_c_ends_a_server_cleanly_at_any_moment(runtime):
     assert not faults, "\n".join(faults)
 
 
-def test_ctrl_c_reaches_a_clients_program_at_any_moment(runtime):
+@pytest.mark.parametrize(("how", "count"), [("client", MOMENTS), ("places", 3 * MOMENTS)])
+def test_ctrl_c_reaches_a_clients_program_at_any_moment(runtime, how, count):
     with served("asyncio", "http") as server:
-        faults = figures("interrupts", runtime, "client", MOMENTS, server.listen)
-    if not FULL:  # now and then it falls between two steps of a client, which ends all the same but logs an error
-        faults = [fault for fault in faults if "Timeout (" in fault or "processes left []" not in fault]
+        faults = figures("interrupts", runtime, how, count, server.listen)
     assert not faults, "\n".join(faults)

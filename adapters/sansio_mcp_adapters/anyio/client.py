@@ -1,5 +1,7 @@
 """The client on anyio."""
 
+import sys
+from asyncio import InvalidStateError
 from typing import Any, TypeVar
 
 from sansio_mcp.driving.scheduler import Operation
@@ -11,6 +13,13 @@ T = TypeVar("T")
 
 
 class Client(looped.AsyncClient):
+    def __init__(self, target: Any, options: targets.Options) -> None:
+        super().__init__(target, options)
+        if trio := sys.modules.get("trio"):
+            # Or it raises Ctrl-C at any point of these, and not only where they wait. This marks their code.
+            for method in (Client.open, Client.close, Client._wait):
+                trio.lowlevel.enable_ki_protection(method)
+
     def _make_host(self) -> looped.Host[Runtime]:
         return looped.Host(Runtime(targets.limits_for_runtime(self._target, self._options)))
 
@@ -20,7 +29,10 @@ class Client(looped.AsyncClient):
 
         def done(value: Any, error: BaseException | None) -> None:
             outcome.extend((value, error))
-            ended.set()
+            try:
+                ended.set()
+            except InvalidStateError:
+                pass  # Ctrl-C cancelled the waiter in the midst of this
 
         task = self._calls.begin(steps, done)
         try:

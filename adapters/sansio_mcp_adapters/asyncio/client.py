@@ -15,9 +15,27 @@ from .runtime import Link, Runtime
 T = TypeVar("T")
 
 
+class _Link(Link):
+    """A child that has closed its input, or exited, may have output that is still to be read."""
+
+    _unheard = False
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._unheard = not self.closing and self._input is not self._output
+        if not self._unheard:
+            super().connection_lost(error)
+
+    def end(self) -> None:
+        self.connection_lost(None) if self._unheard else super().end()
+
+    def abort(self) -> None:
+        self.closing = True
+        self.connection_lost(None) if self._unheard else super().abort()
+
+
 class _Host(looped.Host[Runtime]):
     def attach(self, ends: Any, open_channel: OpenChannel) -> Operation[Attached]:
-        link = Link(self.runtime, open_channel)
+        link = _Link(self.runtime, open_channel)
         reading = yield Run(link.attach, (ends,), ASYNC)
         if hasattr(reading, "max_size"):
             reading.max_size = READ_SIZE  # asyncio's own is so large that each read maps and unmaps memory
@@ -25,11 +43,10 @@ class _Host(looped.Host[Runtime]):
 
 
 def _resolve(future: asyncio.Future[T], value: T, error: BaseException | None) -> None:
-    if not future.cancelled():
-        if error is None:
-            future.set_result(value)
-        else:
-            future.set_exception(error)
+    try:
+        future.set_result(value) if error is None else future.set_exception(error)
+    except asyncio.InvalidStateError:
+        pass  # it is cancelled, which Ctrl-C can do between any check and this
 
 
 class Client(looped.AsyncClient):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
@@ -16,6 +17,7 @@ from sansio_mcp.client.options import CallOptions
 from sansio_mcp.driving.scheduler import Done, Operation, Scheduler, Task
 from sansio_mcp.engine.effects import ASYNC, INLINE, THREAD, Mode, Run, nothing
 
+from .. import signals
 from ..ends import Messages
 from ..looping import AsyncRuntime, Call, Runtime
 from ..polling import PolledLink, Poller
@@ -62,7 +64,8 @@ class Host(Generic[R]):
         if effect.mode is ASYNC and isinstance(runtime, AsyncRuntime):
             key = object()
             runtime.tasks[key] = cancel = runtime.spawn(self._await, effect, done, partial(runtime.tasks.pop, key))
-            return cancel
+            # Later, since an asyncio task that is cancelled before its first step runs none of its code.
+            return partial(runtime.call_soon, cancel)
         if effect.mode is THREAD:
             self._pool.submit(partial(copy_context().run, self._call, effect, done))
         else:
@@ -112,6 +115,14 @@ class Connecting:
 
 
 class BlockingClient(Connecting, client.Client, ABC):
+    def open(self) -> Self:
+        """Connect and negotiate. If that fails, the client is closed."""
+        try:
+            return signals.held(super().open)()
+        except KeyboardInterrupt:
+            self.close()
+            raise
+
     @abstractmethod
     def _submit(self, steps: Operation[T]) -> Future[T]: ...
 
@@ -125,7 +136,7 @@ class BlockingClient(Connecting, client.Client, ABC):
         self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]
     ) -> Future[types.CallToolResult]:
         """As `call_tool`, without waiting."""
-        return self.submit(Session.call_tool, name, arguments, **options)
+        return self._submit((self._session or self._not_open()).call_tool(name, arguments, **options))
 
 
 class Calls:
@@ -185,4 +196,5 @@ class AsyncClient(Connecting, client.AsyncClient, ABC):
             await host.runtime.__aexit__()
         finally:
             host.close()
-            stopped.set()
+            with suppress(Exception):  # on asyncio, if Ctrl-C cancels the waiter in the midst of this
+                stopped.set()

@@ -1,35 +1,53 @@
 """The client on a selector. It runs only while a thread waits for it or steps it, and such threads take turns."""
 
+import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sansio_mcp import ConnectionClosed
 from sansio_mcp.client.driver import Driver
-from sansio_mcp.driving.scheduler import Operation
+from sansio_mcp.driving.scheduler import Operation, Task
 
+from .. import signals
 from ..looping import Call
 from ..reach import looped, targets
 from .runtime import Runtime
 
 T = TypeVar("T")
 
+# Requests that are submitted within this time of a step share one write, in the next.
+_BURST = 0.001
+
 
 class _Future(Future[T]):
-    step_until: Callable[[Call, float | None], None]
-    post: Callable[[Call], None]
+    owner: "Client"
+    task: Task | None = None
+    ended = False
 
     def result(self, timeout: float | None = None) -> T:
-        self.step_until(self.done, timeout)
+        if not self.ended:
+            self.owner._step_until(self.done, timeout)
         return super().result(0)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        self.step_until(self.done, timeout)
+        self.owner._step_until(self.done, timeout)
         return super().exception(0)
+
+    @signals.held
+    def cancel(self) -> bool:
+        with self._condition:
+            if self.done():
+                return self.cancelled()
+            super().cancel()
+            self.set_running_or_notify_cancel()
+        self.owner._post(lambda: self.owner._calls.abandon(self.task) if self.task else None)
+        self.owner.step()
+        return True
 
     def finish(self, value: T, error: BaseException | None) -> None:
         with suppress(InvalidStateError):  # it has been cancelled
@@ -37,10 +55,11 @@ class _Future(Future[T]):
                 self.set_result(value)
             else:
                 self.set_exception(error)
+        self.task, self.ended = None, True
 
     def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
         # A future is finished in the midst of the client's work, and the callback may use the client.
-        super().add_done_callback(fn if self.done() else lambda future: self.post(partial(fn, future)))
+        super().add_done_callback(fn if self.done() else lambda future: self.owner._post(partial(fn, future)))
 
 
 class Client(looped.BlockingClient):
@@ -53,6 +72,7 @@ class Client(looped.BlockingClient):
             raise
         self._turn = threading.Condition()
         self._stepper: int | None = None
+        self._stepped = 0.0
         self._stopped = self._closed = False
         return self._calls.driver
 
@@ -61,27 +81,31 @@ class Client(looped.BlockingClient):
         if self._driver is not None:
             self._step_until(lambda: False, timeout)
 
+    @signals.held
     def _step_until(self, done: Call, timeout: float | None) -> None:
-        me, end = threading.get_ident(), monotonic() + (timeout or 0)
-        while True:
-            left = None if timeout is None else max(end - monotonic(), 0)
+        me, end = threading.get_ident(), monotonic() + (math.inf if timeout is None else timeout)
+        left = math.inf
+        while left:
+            left = max(end - monotonic(), 0)
+            # Closing, and a step that does not wait, are finished before Ctrl-C is raised.
+            wait = left if not left or self._calls.stopping else min(left, signals.longest_wait())
             with self._turn:
-                free = self._turn.wait_for(lambda: done() or self._stepper in (None, me), left)
-                if not free or done() or self._closed:
+                free = self._turn.wait_for(lambda: done() or self._stepper in (None, me), min(wait, 3600))
+                if done() or self._closed:
                     return
+                if not free:
+                    continue
                 outer, self._stepper = self._stepper, me
             try:
-                self._runtime.step(left)
+                self._runtime.step(min(wait, max(end - monotonic(), 0), 3600))
                 if self._stopped and outer is None:
                     self._calls.host.close()
                     self._runtime.close()
                     self._closed = True
             finally:
                 with self._turn:
-                    self._stepper = outer
+                    self._stepper, self._stepped = outer, monotonic()
                     self._turn.notify_all()
-            if left == 0:
-                return
 
     def _post(self, function: Call) -> None:
         self._runtime.call_soon(function)
@@ -90,31 +114,31 @@ class Client(looped.BlockingClient):
 
     def _begin(self, steps: Operation[T]) -> _Future[T]:
         future: _Future[T] = _Future()
-        future.step_until, future.post = self._step_until, self._post
+        future.owner = self
 
         def begin() -> None:
             try:
-                task = self._calls.begin(steps, future.finish)
+                future.task = self._calls.begin(steps, future.finish)
             except ConnectionClosed as error:
-                return future.finish(None, error)  # type: ignore[arg-type]
-            Future.add_done_callback(future, partial(self._ended, task))
+                future.finish(None, error)  # type: ignore[arg-type]
 
         if self._calls.stopping:
             raise ConnectionClosed("The client is closed.")
-        self._post(begin)
+        with self._turn:
+            if self._stepper is None:
+                begin()
+            else:
+                self._post(begin)
         return future
 
-    def _ended(self, task: Any, future: Future[Any]) -> None:
-        if future.cancelled():
-            future.set_running_or_notify_cancel()
-            self._post(partial(self._calls.abandon, task))
-            self.step()
-
+    @signals.held
     def _submit(self, steps: Operation[T]) -> Future[T]:
         future = self._begin(steps)
-        self.step()
+        if monotonic() > self._stepped + _BURST:
+            self.step()
         return future
 
+    @signals.held
     def _wait(self, steps: Operation[T]) -> T:
         future = self._begin(steps)
         try:
@@ -126,10 +150,12 @@ class Client(looped.BlockingClient):
             raise ConnectionClosed("The client is closed.")
         return Future.result(future)
 
+    @signals.held
     def _stop(self) -> None:
         self._post(partial(self._calls.stop, partial(setattr, self, "_stopped", True)))
+        self.step()
         inside = self._stepper == threading.get_ident()
-        # Ctrl-C in the midst of a step may have lost what closing waits for, so this is bounded by its steps' time.
+        # A second Ctrl-C, in the midst of a step, may have lost what closing waits for.
         self._step_until(lambda: self._stopped if inside else self._closed, 5 * self._calls.driver.limits.close_time)
         if not self._stopped:
             self._stopped = True

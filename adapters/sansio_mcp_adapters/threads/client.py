@@ -4,6 +4,7 @@ A caller writes its own request and, on a single stream, reads its own reply, so
 stream's reader thread stands aside while that goes on, and takes over when a reply is slow or the calls stop.
 """
 
+import math
 import os
 import select
 import socket
@@ -19,8 +20,10 @@ from typing import Any, TypeVar
 from sansio_mcp.app.channel import OpenChannel
 from sansio_mcp.client.driver import Driver
 from sansio_mcp.driving.scheduler import Done, Operation, Scheduler, Task
+from sansio_mcp.driving.transport import Transport
 from sansio_mcp.engine.effects import THREAD, Mode, Run, nothing
 
+from .. import signals
 from ..reach import targets
 from ..reach.looped import BlockingClient, Calls, outcome_of
 from ..reach.streams import READ_SIZE, Attached, LinkedStream, Pipes, StreamChannel
@@ -29,9 +32,8 @@ from .runtime import TICK, Link, Runtime
 
 T = TypeVar("T")
 
-_ATOMIC_WRITE = 512 if not hasattr(select, "PIPE_BUF") else select.PIPE_BUF
-# Ctrl-C does not interrupt a wait on Windows.
-_LONGEST_WAIT = 0.5 if os.name == "nt" else -1
+# A socket that is ready takes this much whole.
+_SMALL = getattr(select, "PIPE_BUF", 512)
 
 
 class _Ends:
@@ -43,8 +45,11 @@ class _Ends:
 
     def __init__(self, ends: socket.socket | Pipes, relied_on: Callable[[], bool]) -> None:
         self._ends, self._relied_on = ends, relied_on
+        self._pipes = not isinstance(ends, socket.socket)
         if isinstance(ends, socket.socket):
             ends.setblocking(True)
+        else:
+            os.set_blocking(ends.writing.fileno(), False)
         self._input, self._output = (ends, ends) if isinstance(ends, socket.socket) else ends
         self.receive = ends.recv if isinstance(ends, socket.socket) else ends.reading.read
         self._send = ends.send if isinstance(ends, socket.socket) else ends.writing.write
@@ -77,12 +82,20 @@ class _Ends:
 
     def write(self, data: bytes) -> None:
         # The reader reports a failure, after whatever the peer said before it hung up.
+        with suppress(OSError, ValueError):
+            view = memoryview(data)
+            while view := view[self._send(view) or 0 :]:
+                if self._pipes and self.writable:
+                    self.writable.poll(100)
+
+    def write_at_once(self, data: bytes) -> int:
+        """As much as can be written without blocking."""
         try:
-            sent = self._send(data)
-            while sent < len(data):
-                sent += self._send(memoryview(data)[sent:])
+            if self._pipes or (len(data) <= _SMALL and self.writable and self.writable.poll(0)):
+                return self._send(data) or 0
         except (OSError, ValueError):
             pass
+        return 0
 
     def close(self) -> None:
         self.closed = True
@@ -103,7 +116,7 @@ class _Host:
         self.runtime = runtime = Runtime(targets.limits_for_runtime(target, options))
         self.scheduler = Scheduler(self)
         self.latest: _Ends | None = None
-        self._waiting: dict[object, list[Any]] = {}  # the outcome, still empty, that each waiting thread wants
+        self._waiting: dict[int, list[Any]] = {}  # the outcome, still empty, that each waiting thread wants
         # A link with no stream, by which the keeper keeps our time.
         self._alarm = StreamChannel(LinkedStream(self.scheduler))
         self._alarm_link = Link(runtime, lambda wake: self._alarm, lambda: b"", lambda data: None, nothing)
@@ -134,22 +147,25 @@ class _Host:
     def _flush(self, ends: _Ends) -> None:
         link = ends.link
         unsent = link.channel.stream.unsent  # type: ignore[attr-defined]
-        small = len(unsent) == 1 and len(unsent[0]) <= _ATOMIC_WRITE
-        if small and not (link.writing or ends.closed) and ends.writable and ends.writable.poll(0):
-            ends.write(unsent.pop())  # it cannot block
-        else:
-            link.collect()
+        if len(unsent) == 1 and not (link.writing or ends.closed):
+            data = unsent.pop()
+            if (sent := ends.write_at_once(data)) == len(data):
+                return
+            unsent.append(data[sent:])
+        link.collect()
 
-    def read_until(self, outcome: list[Any]) -> None:
+    def read_until(self, outcome: list[Any], transport: Transport | None) -> None:
         """Read on this thread for as long as the server is quick, unless another thread is reading."""
         ends = self.latest
-        if ends is None or ends.readable is None:
+        if ends is None or ends.readable is None or transport is None or not transport.one_stream:
+            return
+        if outcome or (self._waiting and self.relied_on()):
             return
         ends.wanted = True
         if not ends.turn.acquire(False):
             return
         try:
-            while not outcome and not ends.closed and ends.readable.poll(TICK * 1000):
+            while not (outcome or ends.closed or signals.pressed) and ends.readable.poll(TICK * 1000):
                 if not (data := ends.receive(READ_SIZE)):
                     break
                 with self.runtime.lock:
@@ -160,33 +176,46 @@ class _Host:
             ends.turn.release()
 
     def relied_on(self) -> bool:
-        return bool(self._waiting) and not all(self._waiting.copy().values())
+        return not all(self._waiting.copy().values())
 
-    def rely_on_reader(self, outcome: list[Any], wait: Callable[[], T]) -> T:
-        self._waiting[wait] = outcome
+    def rely_on_reader(self, outcome: list[Any], wait: Callable[[float], object], timeout: float = math.inf) -> None:
+        me, end = threading.get_ident(), monotonic() + timeout
+        self._waiting[me] = outcome
         try:
             if self.latest is not None and not self.latest.needed.is_set():
                 self.latest.needed.set()
-            return wait()
+            while not outcome and (left := end - monotonic()) > 0:
+                wait(min(left, signals.longest_wait()))
         finally:
-            del self._waiting[wait]
+            self._waiting.pop(me, None)
 
 
 class _Future(Future[T]):
+    task: Task | None = None
+    _value: T | None = None  # which can be had with no lock
+
     def __init__(self, owner: "Client") -> None:
         super().__init__()
         self.owner = owner
-        self.task: Task | None = None
         self._ended: list[bool] = []
 
     def result(self, timeout: float | None = None) -> T:
         if not self._ended:
-            self.owner._flush()
-            if timeout is None:
-                self.owner._read_until(self._ended)
-        if self._ended:
-            return Future.result(self)
-        return self.owner._host.rely_on_reader(self._ended, partial(Future.result, self, timeout))
+            self._await(timeout)
+        return Future.result(self, None if self._ended else 0) if self._value is None else self._value
+
+    @signals.held
+    def _await(self, timeout: float | None) -> None:
+        self.owner._flush()
+        if timeout is None:
+            self.owner._host.read_until(self._ended, self.owner._live.transport)
+        if not self._ended:
+            self.owner._host.rely_on_reader(self._ended, self._doze, math.inf if timeout is None else timeout)
+
+    def _doze(self, seconds: float) -> None:
+        with self._condition:
+            if not self._ended:
+                self._condition.wait(seconds)
 
     def cancel(self) -> bool:
         if (task := self.task) is not None:
@@ -195,6 +224,7 @@ class _Future(Future[T]):
 
     def finish(self, value: T, error: BaseException | None) -> None:
         self.task = None
+        self._ended.append(True)
         if isinstance(error, _Abandoned):
             super().cancel()
             self.set_running_or_notify_cancel()
@@ -202,7 +232,7 @@ class _Future(Future[T]):
             self.set_exception(error)
         else:
             self.set_result(value)
-        self._ended.append(True)
+            self._value = value
 
     def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
         # A future is finished with the client's lock held, and the callback may use the client.
@@ -215,9 +245,11 @@ class _Abandoned(Exception):
 
 
 class Client(BlockingClient):
+    @signals.held
     def _submit(self, steps: Operation[T]) -> Future[T]:
         future: _Future[T] = _Future(self)
-        future.task = self._begin(steps, future.finish)
+        with self._host.runtime.lock:
+            future.task = self._calls.begin(steps, future.finish)
         return future
 
     def _start(self) -> Driver:
@@ -229,40 +261,37 @@ class Client(BlockingClient):
         self._keeper.start()
         return driver
 
-    def _begin(self, steps: Operation[Any], done: Done) -> Task:
-        with self._host.runtime.lock:
-            return self._calls.begin(steps, done)
-
     def _flush(self) -> None:
         if self._calls.flush_due:
             with self._host.runtime.lock:
                 self._calls.flush()
 
-    def _read_until(self, outcome: list[Any]) -> None:
-        transport = self._live.transport
-        if not outcome and not self._host.relied_on() and transport is not None and transport.one_stream:
-            self._host.read_until(outcome)
-
+    @signals.held
     def _cancel(self, task: Task) -> None:
         with self._host.runtime.lock:
             self._host.scheduler.cancel(task, _Abandoned())
             self._host.scheduler.settle()
 
+    @signals.held
     def _wait(self, steps: Operation[T]) -> T:
         outcome: list[Any] = []
-        finished = threading.Lock()
-        finished.acquire()
+        finished: threading.Lock | None = None  # made only if this thread has to wait for another
 
         def done(value: Any, error: BaseException | None) -> None:
             outcome.extend((value, error))
-            finished.release()
+            if finished is not None:
+                finished.release()
 
-        task = self._begin(steps, done)
+        with self._host.runtime.lock:
+            task = self._calls.begin(steps, done)
+            if self._calls.flush_due:
+                self._calls.flush()
         try:
-            self._flush()
-            self._read_until(outcome)
-            while not outcome:
-                self._host.rely_on_reader(outcome, partial(finished.acquire, True, _LONGEST_WAIT))
+            self._host.read_until(outcome, self._live.transport)
+            if not outcome:
+                (gate := threading.Lock()).acquire()
+                finished = gate
+                self._host.rely_on_reader(outcome, partial(gate.acquire, True))
         except BaseException:
             self._cancel(task)
             raise
@@ -270,6 +299,7 @@ class Client(BlockingClient):
             raise outcome.pop()
         return outcome[0]  # type: ignore[no-any-return]
 
+    @signals.held
     def _stop(self) -> None:
         with self._host.runtime.lock:
             self._calls.stop(self._host.runtime.stop)
