@@ -27,6 +27,8 @@ __all__ = ["start"]
 
 _IDLE_TIME = 5.0
 
+OnLoop = Callable[[Callable[[], Coroutine[Any, Any, None]], Callable[[], object]], None]
+
 
 def attach(app: App) -> "Background":
     """Get ready without contacting or starting anything, which is safe at import and before a fork."""
@@ -58,7 +60,7 @@ class Background:
     def _reset(self) -> None:
         limits = self._app.settings.limits
         self.lock = threading.RLock()
-        self.on_loop: Callable[[Callable[[], Coroutine[Any, Any, None]]], bool] | None = None
+        self.on_loop: OnLoop | None = None
         self._calls: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._timers: list[tuple[float, int, Job]] = []
         self._order = itertools.count()
@@ -116,7 +118,9 @@ class Background:
             return
         if job.function is pause:
             heapq.heappush(self._timers, (monotonic() + job.args[0], next(self._order), job))
-        elif job.mode is not ASYNC or self.on_loop is None or not self.on_loop(partial(self._await, job)):
+        elif job.mode is ASYNC and self.on_loop is not None:
+            self.on_loop(partial(self._await, job), partial(self._pool.submit, partial(self._work, job)))
+        else:
             self._pool.submit(partial(self._work, job))
 
     def _finish(self, job: Job) -> None:
@@ -162,8 +166,8 @@ def _trio_token() -> Any:
         return None
 
 
-def _running_loop() -> Callable[[Callable[[], Coroutine[Any, Any, None]]], bool] | None:
-    """A function that any thread can call to start a coroutine on this thread's loop, or learn that it has ended."""
+def _running_loop() -> OnLoop | None:
+    """Any thread can call it to start a coroutine on this thread's loop or, if that has ended, to do something else."""
     tasks: set[Any] = set()  # asyncio holds them weakly
     if token := _trio_token():
         soon, spawn = token.run_sync_soon, sys.modules["trio"].lowlevel.spawn_system_task
@@ -178,14 +182,14 @@ def _running_loop() -> Callable[[Callable[[], Coroutine[Any, Any, None]]], bool]
             tasks.add(task := loop.create_task(function()))
             task.add_done_callback(tasks.discard)
 
-    def on_loop(function: Callable[[], Coroutine[Any, Any, None]]) -> bool:
+    def attempt(function: Callable[..., object], args: tuple[Any, ...], otherwise: Callable[[], object]) -> None:
         try:
-            soon(spawn, function)
+            function(*args)
         except RuntimeError:
-            return False
-        return True
+            otherwise()
 
-    return on_loop
+    # trio takes calls for a while after it has stopped taking tasks, and an error in one would crash `trio.run`.
+    return lambda function, otherwise: attempt(soon, (attempt, spawn, (function,), otherwise), otherwise)
 
 
 _all: weakref.WeakSet[Background] = weakref.WeakSet()

@@ -7,10 +7,12 @@ import subprocess
 import sys
 
 import pytest
+import trio
 
 from sansio_mcp import App, Misuse
+from sansio_mcp.engine.effects import ASYNC, Run
 from sansio_mcp_adapters import asyncio as on_asyncio
-from sansio_mcp_adapters import threads
+from sansio_mcp_adapters import background, sockets, threads
 from tests.client.server import make_app
 
 
@@ -52,3 +54,44 @@ def test_a_server_does_not_import_the_client(runtime):
     script = f"import sys, sansio_mcp_adapters.{runtime}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not [it for it in loaded if it.startswith("sansio") and ".client" in it]
+
+
+def test_an_async_callback_that_is_withdrawn_before_it_starts_leaves_no_task():
+    def calling_back():
+        yield Run(asyncio.sleep, (60,), ASYNC)
+
+    async def main():
+        async with on_asyncio.connect(make_app()) as client:
+            client._calls.abandon(client._calls.begin(calling_back(), lambda *_: None))
+            await client.call_tool("add", {"a": 1, "b": 2})
+            assert not client._runtime.tasks
+
+    asyncio.run(main())
+
+
+def test_work_for_a_trio_loop_that_is_ending_is_handed_back():
+    async def finalized_after_the_last_task(on_loop):
+        try:
+            yield
+        finally:
+            on_loop(trio.sleep_forever, lambda: handed_back.append(True))
+
+    async def main():
+        kept.append(finalized_after_the_last_task(background._running_loop()))
+        await anext(kept[0])
+
+    kept, handed_back = [], []
+    trio.run(main)
+    assert handed_back
+
+
+def test_a_burst_of_requests_on_sockets_shares_writes_and_keeps_the_arguments_as_they_were(monkeypatch):
+    monkeypatch.setattr("sansio_mcp_adapters.sockets.client._BURST", 60)
+    with sockets.connect(make_app()) as client:
+        client.list_tools()
+        stream, writes, arguments, futures = client._driver.transport.stream, [], {"b": 1}, []
+        monkeypatch.setattr(stream, "write", lambda data, write=stream.write: (writes.append(data), write(data)))
+        for arguments["a"] in range(50):
+            futures.append(client.submit_tool("add", arguments))
+        assert [future.result().structured_content for future in futures] == list(range(1, 51))
+        assert len(writes) == 2
