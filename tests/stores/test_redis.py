@@ -79,6 +79,50 @@ def test_connections_to_a_demoted_primary_are_dropped(valkey, opened, common_val
     eventually(lambda: len(server.client_list("normal")) == 1)
 
 
+def test_a_message_is_not_sent_to_a_demoted_primary_where_others_would_miss_it(valkey, opened, common_valkey):
+    store = opened(valkey.url)
+    store.publish("c", b"")
+    redis.from_url(valkey.url).replicaof("127.0.0.1", common_valkey.port)
+    with pytest.raises(StoreUnavailable, match=r"read ?only"):
+        store.publish("c", b"")
+
+
+def test_a_full_server_refuses_new_records_whole_and_still_frees_them_and_passes_messages(valkey, opened):
+    store, messages = opened(valkey.url), SimpleQueue()
+    store.subscribe("c", messages.put)
+    store.swap("f/old", None, b"v", 60)
+    store.push("q", b"")
+    redis.from_url(valkey.url).config_set("maxmemory", 1)
+    with pytest.raises(StoreUnavailable, match="maxmemory"):
+        store.swap("f/new", None, b"v", 60)
+    assert store.swap("f/old", b"v", None, 0)
+    assert store.keys("f/") == []
+    assert store.ack(store.claim("q", 60))
+    store.publish("c", b"sent")
+    assert messages.get(timeout=20) == b"sent"
+
+
+@pytest.mark.parametrize(("policy", "warnings"), [("noeviction", 0), ("volatile-lru", 1)])
+def test_a_server_that_evicts_is_warned_of_once(tmp_path, opened, caplog, policy, warnings):
+    with Valkey(tmp_path, "--maxmemory", "100mb", "--maxmemory-policy", policy) as server:
+        store = opened(server.url)
+        assert store.swap("k", None, b"v", 60) and store.get("k") == b"v"
+    assert caplog.text.count("maxmemory-policy noeviction") == warnings
+
+
+def test_a_user_who_may_not_ask_about_the_server_is_served(valkey, opened):
+    redis.from_url(valkey.url).execute_command("ACL", "SETUSER", "default", "-@dangerous")
+    assert opened(valkey.url).swap("f/k", None, b"v", 60)
+
+
+def test_a_cluster_is_refused_before_half_of_the_store_can_work(tmp_path, opened):
+    with Valkey(tmp_path, "--cluster-enabled", "yes", "--cluster-port", str(free_port())) as server:
+        store = opened(server.url)
+        for _ in range(2):
+            with pytest.raises(StoreUnavailable, match="cluster mode"):
+                store.publish("c", b"")
+
+
 def test_a_swap_whose_reply_is_lost_raises_and_is_not_sent_again(valkey, opened):
     def relay():
         near, _ = listener.accept()

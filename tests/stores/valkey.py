@@ -43,7 +43,7 @@ class Valkey:
         try:
             with socket.create_connection(("127.0.0.1", self.port), timeout=5) as probe:
                 probe.sendall(b"EXISTS ready\r\n")
-                return probe.recv(100).startswith((b":", b"-NOAUTH"))
+                return probe.recv(100).startswith((b":", b"-NOAUTH", b"-CLUSTERDOWN"))
         except OSError:
             return False
 

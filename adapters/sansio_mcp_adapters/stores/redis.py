@@ -1,10 +1,12 @@
 """The store of many machines: Valkey, or Redis 7 and later."""
 
+import logging
 import math
 import os
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -43,6 +45,8 @@ end
 return 1
 """
 LIST = f"{NOW}; return redis.call('ZRANGE', KEYS[1], now + 1, '+inf', 'BYSCORE')"
+# A replica, such as a demoted primary, takes PUBLISH but tells only its own clients. It refuses a script with flags.
+PUBLISH = "#!lua flags=allow-oom\nredis.call('PUBLISH', ARGV[1], ARGV[2])"
 PUSH = """
 if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('XGROUP', 'CREATE', KEYS[1], 'workers', 0, 'MKSTREAM') end
 redis.call('XADD', KEYS[1], '*', 'item', ARGV[1])
@@ -107,6 +111,7 @@ class RedisStore(SharedStore):
             ) from None
         self._client = redis.Redis(connection_pool=self._pool)
         options = self._pool.connection_kwargs
+        self._vetted = False
         self._password = options.get("password")
         # Unlike keys, channels are common to all of a server's databases.
         self._channels = PREFIX + b"%d:" % options.get("db", 0)
@@ -124,7 +129,20 @@ class RedisStore(SharedStore):
             cause = str(error).partition(", with args")[0]
         raise self._unavailable(cause.replace(self._password, "***") if self._password else cause)
 
+    def _vet(self) -> None:
+        server: dict[str, Any] = {}
+        with suppress(redis.ResponseError):  # This user may not ask.
+            server = self._client.execute_command("INFO", "cluster", "memory")  # type: ignore[no-untyped-call]
+        if server.get("cluster_enabled"):
+            raise self._unavailable("it is in cluster mode; use a server with one primary")
+        if server.get("maxmemory") and server.get("maxmemory_policy") != "noeviction":
+            message = "When full, the store at %s drops tasks and spent approvals; set maxmemory-policy noeviction."
+            logging.getLogger("sansio_mcp").warning(message, self._name)
+        self._vetted = True
+
     def _command(self, *args: object) -> Any:
+        if not self._vetted:
+            self._guard(self._vet)
         return self._guard(self._client.execute_command, *args)
 
     def _on_queue(self, script: str, queue: str, *args: object) -> Any:
@@ -146,7 +164,7 @@ class RedisStore(SharedStore):
         return sorted(key.decode("utf-8", "surrogatepass") for key in found)
 
     def publish(self, channel: str, data: bytes) -> None:
-        self._command("PUBLISH", self._channels + encode(channel), data)
+        self._command("EVAL", PUBLISH, 0, self._channels + encode(channel), data)
 
     def push(self, queue: str, item: bytes) -> None:
         self._on_queue(PUSH, queue, item)
