@@ -12,11 +12,12 @@ from .conform import Mismatch
 from .metadata import bounded
 from .shape import Shape, adopt
 
-_SCALARS = {"int": int, "str": str, "bool": bool, "float": float}
-_LIMITS = ("gt", "ge", "lt", "le", "min_length", "max_length")
-# The keys of a core schema that neither constrain a value nor change how it is written.
+_SCALARS = {"integer": int, "string": str, "boolean": bool, "number": float}
+_LIMITS = {"exclusiveMinimum": "gt", "minimum": "ge", "exclusiveMaximum": "lt", "maximum": "le"}
+_LIMITS |= {"minLength": "min_length", "maxLength": "max_length"}
+# The keys of a core schema that do nothing to a value which its JSON Schema does not say.
 _INERT = {"type", "schema", "items_schema", "fields", "cls", "model_name", "ref", "metadata", "config", "custom_init"}
-_INERT |= {"default", "default_factory", "default_factory_takes_data"}
+_INERT |= {"default", "default_factory", "default_factory_takes_data", *_LIMITS.values()}
 
 
 def pydantic_shape(annotation: Any, *, output: bool) -> Shape:
@@ -42,24 +43,43 @@ def pydantic_shape(annotation: Any, *, output: bool) -> Shape:
     return shape.but(build=build)
 
 
-def pydantic_mirror(core: Mapping[str, Any]) -> Any:
-    """A Struct that is written just as a model of plain fields is, many times faster; else None."""
-    limits = {key: core[key] for key in _LIMITS if key in core}
-    others = core.keys() - _INERT - limits.keys()
-    if any(core[key] not in (False, []) or key not in ("root_model", "computed_fields") for key in others):
-        return None
+def is_plain(core: Mapping[str, Any]) -> bool:
+    """Whether a model's core schema has no validator, serializer, alias or setting."""
+    if any(
+        core[key] not in (False, []) or key not in ("root_model", "computed_fields") for key in core.keys() - _INERT
+    ):
+        return False
     if core.get("config", {}).keys() - {"title", "from_attributes"}:
-        return None
-    kind = core.get("type", "")
-    if kind == "model-fields":
-        fields = {name: pydantic_mirror(field) for name, field in core["fields"].items()}
-        return msgspec.defstruct("Model", fields.items(), gc=False) if fields and all(fields.values()) else None
-    if kind in _SCALARS:
+        return False
+    if (kind := core.get("type")) == "model-fields":
+        return all(map(is_plain, core["fields"].values()))
+    if kind in ("model", "model-field", "default", "nullable", "list"):
+        return is_plain(core.get("schema") or core.get("items_schema", {}))
+    return kind in ("int", "str", "bool", "float")
+
+
+def mirror(shape: Shape, output: bool) -> Any:
+    """For a plain model, a type with which msgspec checks it and writes it many times faster; else None."""
+    limits = {name: shape[keyword] for keyword, name in _LIMITS.items() if keyword in shape}
+    own, kind = shape.keys() - _LIMITS.keys() - {"title", "description", "examples", "default"}, str(shape.get("type"))
+    if own == {"type"} and kind in _SCALARS:
         return bounded(_SCALARS[kind], limits)
-    if limits or kind not in ("model", "model-field", "default", "nullable", "list"):
+    if limits:
         return None
-    inner = pydantic_mirror(core.get("schema") or core.get("items_schema", {}))
-    return inner and (GenericAlias(list, inner) if kind == "list" else inner | None if kind == "nullable" else inner)
+    if own == {"$ref"}:
+        return mirror(shape["$ref"], output)
+    if own == {"anyOf"} and shape["anyOf"][1:] == [{"type": "null"}]:
+        return (inner := mirror(shape["anyOf"][0], output)) and inner | None
+    if own == {"type", "items"} and kind == "array":
+        return (inner := mirror(shape["items"], output)) and GenericAlias(list, inner)
+    if own - {"required"} == {"type", "properties"} and kind == "object":
+        fields = {name: mirror(it, output) for name, it in shape["properties"].items()}
+        required = {*shape.get("required", ())}
+        if fields and all(it and name.isidentifier() for name, it in fields.items()) and required <= fields.keys():
+            # In a result every field is required, or any object at all would pass for one whose fields have defaults.
+            members = [it if output or it[0] in required else (*it, None) for it in fields.items()]
+            return msgspec.defstruct("Model", members, kw_only=True, gc=False)
+    return None
 
 
 def refuse_hidden_nan(value: Any) -> None:

@@ -21,7 +21,7 @@ from .conform import KINDS, RULES, Mismatch, conform, parse
 from .docstrings import read_docstring
 from .hints import EMPTY, Field
 from .metadata import Metadata, bounded, is_field_info, limit
-from .models import pydantic_mirror, pydantic_shape
+from .models import is_plain, mirror, pydantic_shape
 from .shape import Shape, adopt
 
 _DECIMAL = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
@@ -45,10 +45,10 @@ _IMMUTABLE = (NoneType, str, int, float, bytes, enum.Enum, Decimal, datetime.dat
 _CHECKED = frozenset({*RULES, "type", "anyOf", "items", "properties", "required", "additionalProperties"})
 
 
-def usable(fast: Any) -> Callable[[Any], Any] | None:
+def usable(fast: Any, hook: Callable[[Any, Any], Any] | None = None) -> Callable[[Any], Any] | None:
     """msgspec's decoder for a type, if it has one: it refuses many unions, and cannot see local names."""
     try:
-        return None if fast is None else msgspec.json.Decoder(fast).decode
+        return None if fast is None else msgspec.json.Decoder(fast, dec_hook=hook).decode
     except (TypeError, ValueError, NameError, NotImplementedError):
         return None
 
@@ -63,6 +63,12 @@ class Reader:
         self.models = False  # Whether any part is a pydantic model.
         self.foreign = 0  # Counts what msgspec would overlook if it read a class itself.
         self.named: list[tuple[Any, Shape]] = []
+        self.mirrors: dict[Any, Any] = {}
+
+    def build_model(self, cls: Any, value: Any) -> Any:
+        """msgspec's hook for a pydantic model of plain fields."""
+        msgspec.convert(value, self.mirrors[cls])
+        return cls.__pydantic_validator__.validate_python(value)
 
     def read(self, annotation: Any, limits: dict[str, Any] | None = None) -> Shape:
         origin, args = get_origin(annotation), get_args(annotation)
@@ -140,9 +146,9 @@ class Reader:
         ):
             self.models = True
             shape = pydantic_shape(annotation, output=self.output)
-            return (
-                shape.but(fast=pydantic_mirror(getattr(cls, "__pydantic_core_schema__", {}))) if self.output else shape
-            )
+            plain = is_plain(getattr(cls, "__pydantic_core_schema__", {}))
+            fast = self.mirrors[cls] = mirror(shape, self.output) if plain else None
+            return shape.but(fast=fast if self.output else fast and cls)
         if issubclass(cls, enum.Enum):
             return self.choices(
                 list(cls), None if cls._missing_.__module__ != "enum" or issubclass(cls, enum.Flag) else cls

@@ -88,11 +88,12 @@ class Signature:
             )
             self._hidden |= self.injected.keys()
             return
-        self._shape = Reader(output=False, owner=inner).fields(self._fields, label, parameters=True)
+        reader = Reader(output=False, owner=inner)
+        self._shape = reader.fields(self._fields, label, parameters=True)
         self._defaults = {field.name: field.default for field in self._fields if field.optional}
         members = [(f.name, self._shape["properties"][f.key].fast, _struct_field(f)) for f in self._fields]
         if all(fast is not None for _, fast, _ in members):
-            self._fast = usable(msgspec.defstruct("Arguments", members, kw_only=True, gc=False))
+            self._fast = usable(msgspec.defstruct("Arguments", members, kw_only=True, gc=False), reader.build_model)
 
     @cached_property
     def schema(self) -> dict[str, Any]:
