@@ -36,7 +36,6 @@ class Basics:
         return transport.connection.server
 
     def send(self, method: str, params: Arguments = None, **options: Unpack[CallOptions]) -> Operation[Response]:
-        """Any request, through all of its rounds. The Response is undecoded: see its `raw`, `kind` and `result_as`."""
         driver = self._driver
         resumed = options.get("state") is not None or options.get("answers") is not None
         if resumed or not METHODS.get(method, CUSTOM).cacheable:

@@ -90,6 +90,14 @@ class Tools(Basics):
             return (yield from self.check_tool(name, result, **options))
         return _tidy(result)
 
+    def send(self, method: str, params: Arguments = None, **options: Unpack[CallOptions]) -> Operation[Response]:
+        """Any request, through all of its rounds. The Response is undecoded: see its `raw`, `kind` and `result_as`."""
+        name = params.get("name") if method == "tools/call" and params else None
+        if params and isinstance(name, str) and self._driver.connected().mirrors:
+            known = self._driver.tools.get(name) or (yield from self._look_up(name, options))
+            options = self._mirrored(known, params.get("arguments"), options)
+        return (yield from super().send(method, params, **options))
+
     def send_tool(self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]) -> Operation[Response]:
         """The first half of `call_tool`: the reply as it came."""
         return self._send_tool(name, arguments, options, {}, None)

@@ -1,7 +1,6 @@
 import contextlib
 import logging
 import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -37,15 +36,12 @@ def connect(request, adapter, servers, version):
 
 
 def pytest_collection_modifyitems(items):
-    """The first test of test_everywhere.py has every combination. Each of the others has a third of them.
-
-    Elsewhere in this folder anyio is left out, since trio runs the same code.
-    """
+    """The first test of test_everywhere.py has every combination. Each of the others has a third of them."""
     tests = {}
 
     def wanted(item):
         if item.path.name != "test_everywhere.py":
-            return item.path.parent != Path(__file__).parent or "[anyio" not in item.name
+            return True
         number, chosen = tests.setdefault(item.originalname, len(tests)), item.callspec.params
         place = list(ADAPTERS).index(chosen["adapter"]) + list(TRANSPORTS).index(chosen["connect"])
         return number == 0 or (place + number) % 3 == 0

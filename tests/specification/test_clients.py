@@ -243,8 +243,9 @@ def test_absent_and_null_arguments_have_no_header_and_a_bad_tool_is_named(caplog
         with connect(server.url) as client:
             assert [it.name for it in client.list_tools()] == ["work"]
             client.call_tool("work", {"a": 0, "b": None})
-        [headers] = server.headers_of("tools/call")
-    assert {name: it for name, it in headers.items() if "param" in name} == {"mcp-param-a": "0"}
+            client.request("tools/call", {"name": "work", "arguments": {"a": 0, "b": None}})
+        sent = server.headers_of("tools/call")
+    assert [{name: it for name, it in each.items() if "param" in name} for each in sent] == [{"mcp-param-a": "0"}] * 2
     assert "'bad' is left out: x-mcp-header" in caplog.text
 
 

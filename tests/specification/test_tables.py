@@ -48,7 +48,7 @@ def test_every_fault_runs_on_each_adapter_or_says_why_not():
     faults = rows("faults.tsv")
     files = {f"tests/{name.partition('::')[0]}" for row in faults for name in row["tests"].split()}
     command = [sys.executable, "-m", "pytest", "--collect-only", "-q", "--assert=plain", "-p", "no:cacheprovider"]
-    command += [*sorted(files), "tests/specification/test_faults_on_anyio.py"]
+    command += sorted(files)
     collected = subprocess.run(command, cwd=HERE.parent.parent, capture_output=True, text=True, check=True).stdout
     cases = re.findall(r"^tests/\S+?::(\w+)\[(.*)\]$", collected, re.MULTILINE)
     for row in faults:
