@@ -119,6 +119,7 @@ for line in sys.stdin:
     result = dict(protocolVersion="2025-06-18", capabilities=dict())
     if message["method"] == "last":
         os.close(0)
+        print(json.dumps(dict(jsonrpc="2.0", id="its answer cannot be written", method="ping")), flush=True)
         result = dict(text="x" * 1_000_000)
     if "id" in message: print(json.dumps(dict(jsonrpc="2.0", id=message["id"], result=result)), flush=True)
     if "text" in result: break"""

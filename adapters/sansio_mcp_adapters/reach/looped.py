@@ -40,6 +40,15 @@ def outcome_of(effect: Run, runtime: str | None) -> tuple[Any, BaseException | N
         return None, error
 
 
+class _Link(PolledLink):
+    def _try_to_send(self, data: bytes | bytearray) -> int:
+        try:
+            return self._send(data)
+        except OSError as error:
+            # The reader reports a failure, after whatever the peer said before it hung up.
+            return 0 if isinstance(error, BlockingIOError) else len(data)
+
+
 class Host(Generic[R]):
     notice_mode: Mode = INLINE
 
@@ -86,7 +95,7 @@ class Host(Generic[R]):
     def attach(self, ends: Any, open_channel: OpenChannel) -> Operation[Attached]:
         yield from ()
         assert isinstance(self.runtime, Poller)
-        link = PolledLink(self.runtime, open_channel, ends)
+        link = _Link(self.runtime, open_channel, ends)
         return Attached(link.flush, link.abort)
 
     def close(self) -> None:
