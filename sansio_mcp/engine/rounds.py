@@ -59,7 +59,7 @@ def resume(settings: ServerSettings, request: Request, principal: str | None, to
         return Round(unsealed=answers)
     opened = settings.sealer.open(_binding(settings, request, principal), token)
     if opened is None:
-        message = "requestState was altered, or belongs to another server, user or request."
+        message = "requestState was altered, or belongs to another server, release, user or request."
         if not settings.sealer.configured:
             message += " This server's key is random per process; set secret= or SANSIO_MCP_SECRET to share one."
         raise RpcError(INVALID_PARAMS, message)
