@@ -63,7 +63,7 @@ def sent_by(connection):
 def remember(names, message):
     if "method" in message and "id" in message:
         names[b"$ASKED"] = message["id"].encode()
-    if "requestState" in message.get("result", ()):
+    if type(message.get("result", {}).get("requestState")) is str:
         names[b"$STATE"] = message["result"]["requestState"].encode()
 
 

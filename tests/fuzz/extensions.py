@@ -19,7 +19,7 @@ from sansio_mcp.extensions.skills import InvalidSkill, Skills
 from sansio_mcp.extensions.skills.manifest import front_matter
 from sansio_mcp.extensions.tasks import Tasks
 from sansio_mcp.wire.envelope import SUBSCRIPTION_ID
-from sansio_mcp.wire.errors import PeerError
+from sansio_mcp.wire.errors import MissingCapability, PeerError
 from sansio_mcp.wire.json import encode
 from tests import raw
 from tests.extensions.virtual import World
@@ -98,7 +98,8 @@ def _converse(app, lines, settle=tuple):
             if task := re.search(r"'taskId': '(\w+)", repr(message)):
                 names[b"$TASK"] = task[1].encode()
 
-    with nothing_masked(but=PeerError):  # an upstream that ends a subscription with an error has no caller to tell
+    # An upstream that fails a subscription, or asks what it may not outside a call, leaves no caller to tell.
+    with nothing_masked(but=(PeerError, MissingCapability)):
         for line in lines:
             take(connection.receive_data(filled(line, names) + b"\n"))
             take(connection.advance(0))
