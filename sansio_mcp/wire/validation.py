@@ -24,7 +24,7 @@ _COMPARED = ("const", "enum")
 _MOST_VISITS = 10_000  # in a schema that goes without meters
 _MOST_REPEATS, _MOST_CROSSINGS, _MOST_COPIED = 10, 16, 3_000_000
 # How many references may be followed: at the least, for each part of the value, and at the most.
-_LEAST, _EACH, _MOST = 100_000, 500, 20_000_000
+_LEAST, _EACH, _MOST = 100_000, 500, 10_000_000
 _METER = "x-sansio-mcp-meter"
 _allowance: ContextVar[bytearray] = ContextVar("allowance")
 
