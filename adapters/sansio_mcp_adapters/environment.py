@@ -8,6 +8,7 @@ from sansio_mcp import Misuse
 from sansio_mcp.engine.seal import Sealer
 
 from .ends import is_single
+from .stdio import pool_large_blocks
 
 if TYPE_CHECKING:
     from sansio_mcp import App
@@ -20,9 +21,7 @@ def prepare(app: "App", blocking_runtime: str | None = None, *, start: bool = Tr
     if blocking_runtime and app.async_handlers:
         names = ", ".join(app.async_handlers)
         raise Misuse(f"The {blocking_runtime} runtime cannot run async handlers ({names}); use asyncio or trio.")
-    # glibc maps and unmaps each block over 128 KiB, faulting its pages in every time, until it has once freed a
-    # larger one. This block is never touched, and makes large messages about twice as fast.
-    bytes(8 * 1024 * 1024)
+    pool_large_blocks()
     if os.environ.get(SECRET) and not app.settings.sealer.configured:
         app.settings.sealer = Sealer(os.environ[SECRET].split(","))
     if app.shared.needed:

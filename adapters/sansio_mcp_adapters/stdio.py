@@ -44,6 +44,14 @@ def widen(descriptor: int) -> None:
             pass  # it is no pipe, or the user's allowance is spent
 
 
+def pool_large_blocks() -> None:
+    """glibc maps and unmaps each block over 128 KiB, such as a read's, until it has once freed a larger one.
+
+    This block is never touched, and makes large messages about twice as fast.
+    """
+    bytes(8 * 1024 * 1024)
+
+
 def write_all(descriptor: int, data: bytes) -> None:
     written = os.write(descriptor, data)
     while written < len(data):

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Raw
@@ -180,10 +181,8 @@ class Context(Asker):
 
     def finish(self, outcome: Mapping[str, Any] | RpcError | Asking) -> None:
         """From any thread, end a request that was left open with `LATER`. After questions it is handled again."""
-        if isinstance(outcome, Asking):
-            self.connection.post(self._while_open, self.connection.require_input, outcome.questions, outcome.state)
-        elif isinstance(outcome, RpcError):
-            self.connection.post(self._while_open, self.connection.fail, outcome)
+        if isinstance(outcome, Asking | RpcError):
+            self.connection.post(self._while_open, partial(end_without_result, self.connection), outcome)
         else:
             encoded = self.connection.encode_result(self.event, outcome)
             self.connection.post(self._while_open, self.connection.respond_encoded, encoded)
@@ -191,6 +190,16 @@ class Context(Asker):
     def notify_client(self, method: str, params: Mapping[str, Any] | None = None) -> None:
         """As `App.notify`, but only to what listens on this request's connection."""
         self.connection.post(self.connection.notify, method, plain(params))
+
+
+def end_without_result(connection: ServerConnection, request: Request, outcome: Asking | RpcError) -> None:
+    try:
+        if isinstance(outcome, Asking):
+            connection.require_input(request, outcome.questions, outcome.state)
+        else:
+            connection.fail(request, outcome)
+    except (TypeError, ValueError) as error:
+        connection.fail(request, RpcError(INTERNAL_ERROR, f"The server's reply cannot be sent: {error}."))
 
 
 def _is_finite(number: Any) -> bool:

@@ -10,8 +10,7 @@ from msgspec import Struct
 from ..engine.effects import ASYNC, Mode, Steps
 from ..engine.events import Request
 from ..engine.server import ServerConnection
-from ..wire.errors import INTERNAL_ERROR, RpcError
-from .asking import Asking
+from .context import end_without_result
 from .handler import Outcome, ToolError, failure, interrupts
 
 _HELD = object()
@@ -158,10 +157,4 @@ def reply(connection: ServerConnection, request: Request, outcome: Outcome) -> N
         connection.run_posted()
     if type(outcome) is bytes:
         return connection.respond_encoded(request, outcome)
-    try:
-        if isinstance(outcome, Asking):
-            connection.require_input(request, outcome.questions, outcome.state)
-        else:
-            connection.fail(request, outcome)  # type: ignore[arg-type]
-    except (TypeError, ValueError) as error:
-        connection.fail(request, RpcError(INTERNAL_ERROR, f"The server's reply cannot be sent: {error}."))
+    end_without_result(connection, request, outcome)  # type: ignore[arg-type]

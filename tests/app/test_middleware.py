@@ -1,10 +1,12 @@
 import contextvars
+import math
 
 import pytest
 
 from sansio_mcp import App, Cache, Context, Misuse, RpcError, ToolError
 from sansio_mcp.extensions import LATER, Asking
 from sansio_mcp.testing import Pair
+from tests import raw
 from tests.schemas import NEWEST
 
 
@@ -144,3 +146,13 @@ def test_an_earlier_round_cannot_finish_a_request_that_was_left_open(app, versio
         ctx.finish({"content": [{"type": "text", "text": text}]})
     pair.settle()
     assert call.text == "fresh"
+
+
+@pytest.mark.parametrize(
+    "outcome", [Asking({"k": {**raw.CONFIRM, "about": math.inf}}, None), RpcError(1, "No.", data=math.inf)]
+)
+def test_a_late_outcome_that_cannot_be_sent_becomes_an_error(outcome):
+    app = App("a")
+    app.tool(lambda: "", name="f")
+    app.intercept("tools/call", lambda ctx: ctx.finish(outcome) or LATER)
+    assert "cannot be sent" in Pair(app).call("f").error.message

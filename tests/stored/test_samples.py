@@ -144,6 +144,7 @@ def test_newer_records_are_refused_and_left_alone(folder, world, held, caplog):
     assert "used already" in resume(pair, held, held["spent state"]).error.message
     world.advance(200)
     assert stored() == before
+    assert "A queued task is passed over" in caplog.text
 
 
 def test_newer_state_is_refused_and_spends_nothing(world, held):

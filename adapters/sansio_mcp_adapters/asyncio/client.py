@@ -9,7 +9,7 @@ from sansio_mcp.driving.scheduler import Operation
 from sansio_mcp.engine.effects import ASYNC, Run
 
 from ..reach import looped, targets
-from ..reach.streams import READ_SIZE, Attached
+from ..reach.streams import Attached
 from .runtime import Link, Runtime
 
 T = TypeVar("T")
@@ -36,9 +36,7 @@ class _Link(Link):
 class _Host(looped.Host[Runtime]):
     def attach(self, ends: Any, open_channel: OpenChannel) -> Operation[Attached]:
         link = _Link(self.runtime, open_channel)
-        reading = yield Run(link.attach, (ends,), ASYNC)
-        if hasattr(reading, "max_size"):
-            reading.max_size = READ_SIZE  # asyncio's own is so large that each read maps and unmaps memory
+        yield Run(link.attach, (ends,), ASYNC)
         return Attached(link.flush, link.abort)
 
 

@@ -44,15 +44,14 @@ class Link(looping.Link, asyncio.Protocol):
     _input: Any
     _output: Any
 
-    async def attach(self, stream: Any) -> Any:
-        """To a socket, or to two pipes. Gives the transport that reads."""
+    async def attach(self, stream: Any) -> None:
+        """To a socket, or to two pipes."""
         loop = self.runtime.loop
         if isinstance(stream, tuple):
             await loop.connect_write_pipe(lambda: self, stream[1])
             await loop.connect_read_pipe(partial(_ReadingHalf, self), stream[0])
         else:
             await loop.create_connection(lambda: self, sock=stream)
-        return self._input
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._input = self._output = transport

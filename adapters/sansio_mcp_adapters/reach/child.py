@@ -19,8 +19,8 @@ from sansio_mcp.driving.scheduler import Operation
 from sansio_mcp.driving.transport import Stream
 from sansio_mcp.engine.effects import Run
 
-from ..stdio import widen
-from .streams import READ_SIZE, CalledStream, ClientHost, LinkedStream, Pipes, on_files
+from ..stdio import READ_SIZE, widen
+from .streams import CalledStream, ClientHost, LinkedStream, Pipes, on_files
 
 # What programs need in order to run at all. Anything else may be a secret.
 INHERITED = (

@@ -22,6 +22,7 @@ from ..ends import Messages
 from ..looping import AsyncRuntime, Call, Runtime
 from ..polling import PolledLink, Poller
 from ..pool import Pool
+from ..stdio import pool_large_blocks
 from . import targets
 from .streams import Attached
 from .targets import Options
@@ -152,6 +153,7 @@ class Calls:
     """What a client does on its loop's thread, or under its lock. `later` has a function called in the same way."""
 
     def __init__(self, host: Any, target: Any, options: Options, later: Callable[[Call], object] | None = None) -> None:
+        pool_large_blocks()
         self.host, self.driver = host, targets.driver_for(host, target, options)
         self._later = later or host.runtime.call_soon
         self.stopping = self.flush_due = False

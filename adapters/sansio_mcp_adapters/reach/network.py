@@ -16,7 +16,8 @@ from sansio_mcp.engine.effects import Run
 from sansio_mcp.http.client.pool import tunnel
 from sansio_mcp.http.client.values import Origin, Unreachable, split
 
-from .streams import READ_SIZE, ClientHost, LinkedStream
+from ..stdio import READ_SIZE
+from .streams import ClientHost, LinkedStream
 
 _default_context = functools.cache(ssl.create_default_context)
 

@@ -11,8 +11,6 @@ from sansio_mcp.engine.effects import THREAD, Mode, Run, nothing
 
 from ..ends import blocking
 
-READ_SIZE = 64 * 1024
-
 
 class Pipes(NamedTuple):
     reading: IO[bytes]

@@ -26,8 +26,9 @@ from sansio_mcp.engine.effects import THREAD, Mode, Run, nothing
 from .. import signals
 from ..reach import targets
 from ..reach.looped import BlockingClient, Calls, outcome_of
-from ..reach.streams import READ_SIZE, Attached, LinkedStream, Pipes, StreamChannel
+from ..reach.streams import Attached, LinkedStream, Pipes, StreamChannel
 from ..reach.targets import Options
+from ..stdio import READ_SIZE
 from .runtime import TICK, Link, Runtime
 
 T = TypeVar("T")
@@ -67,10 +68,12 @@ class _Ends:
         if self.wanted and not self._relied_on():
             self.turn.release()
             self.needed.clear()
+            pause = TICK
             while self.wanted and not self._relied_on():
                 self.wanted = False
-                if self.needed.wait(TICK):
+                if self.needed.wait(pause):
                     break
+                pause = min(pause + TICK / 4, 8 * TICK)  # each look takes the GIL from a caller that is busy
             self.turn.acquire()
         data = b""
         with suppress(OSError, ValueError):

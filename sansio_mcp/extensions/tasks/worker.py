@@ -1,5 +1,6 @@
 """Runs the queue's tasks in one process. All of it happens in the app's background, one step at a time."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -44,7 +45,10 @@ class Worker:
             self._pulling = False
 
     def _take(self, claim: Claim) -> None:
-        key, ticket = unpack("task ticket", 1, claim.item)
+        try:
+            key, ticket = unpack("task ticket", 1, claim.item)
+        except StoreUnavailable as error:  # its lease runs out, and a replica that can read it takes it
+            return logging.getLogger("sansio_mcp").error("A queued task is passed over: %s", error)
         if ticket in self.runs:
             self.runs[ticket].claim = claim  # our own lease ran out while the store was down
         else:
