@@ -130,6 +130,12 @@ def ordering(size):
     return call(lambda result: value_of(result) == size, arguments={"lines": order})
 
 
+def echoing(size):
+    line = '    print(f"{names[0]} said \\"déjà vu\\"")  # the longest line of a source file, with 漢字\n'
+    text = line * (size // len(line))
+    return call(lambda result: value_of(result) == text, arguments={"text": text})
+
+
 def confirming(size):
     meta = {"io.modelcontextprotocol/clientCapabilities": CAPABILITIES}
     params = {"name": "run", "arguments": {"text": "x" * size}, "_meta": meta}
@@ -152,6 +158,7 @@ FEATURES = {
     "the same as pydantic models": ("with_pydantic", 100, ordering),
     "the same under a raw JSON Schema": ("raw_schema", 100, ordering),
     "a result of 1,000 nulls and floats": ("nulls_and_floats", 1000, lambda n: call(lambda it: len(value_of(it)) == n)),
+    "100 KB of source code, in and out": ("echo", 100_000, echoing),
     "a 2 MB image": ("image", 2_000_000, lambda n: call(lambda it: len(it["content"][0]["data"]) >= n)),
     "10,000 progress notices": ("progress", 10_000, lambda n: call(value_of, n, _meta={"progressToken": 1})),
     "both rounds of a confirmation, 100 bytes": ("confirmation", 100, confirming),

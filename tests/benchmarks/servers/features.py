@@ -61,6 +61,12 @@ def nulls_and_floats(app, size):
         return values
 
 
+def echo(app, size):
+    @app.tool
+    def run(text: str) -> str:
+        return text
+
+
 def image(app, size):
     picture = types.ImageContent(bytes(range(250)) * (size // 250), "image/png")
     app.tool(lambda: picture, name="run")
