@@ -20,6 +20,7 @@ from .schema import InvalidValue, Signature
 # An encoded result, an error, or questions.
 Outcome = bytes | RpcError | Asking
 
+_SLOW_TO_FREE = 4096  # bytes of result
 UNPROVIDED: Any = object()
 _NOT_WANTED = RpcError(INTERNAL_ERROR, "The request was cancelled.")
 
@@ -87,8 +88,10 @@ class Handler:
             if self.signature.injected:
                 ctx = self._inject(arguments, connection, request, ctx)
             if ctx is None and self.environment.around is None:
-                request.returned = value = self.function(**arguments)
-                return self.render(connection, request, value)
+                value = self.function(**arguments)
+                if len(encoded := self.render(connection, request, value)) > _SLOW_TO_FREE:
+                    request.returned = value
+                return encoded
             with self.environment.enter():
                 return self._conclude(connection, request, self.function(**arguments), ctx)
             raise Misuse("The around= context manager suppressed an exception.")
@@ -147,7 +150,7 @@ class Handler:
     def _undecodable(
         self, error: Exception, connection: ServerConnection, request: Request, ctx: Context | None
     ) -> Outcome:
-        if not isinstance(error, InvalidValue):  # a bug in the user's own validator, which is masked
+        if not isinstance(error, InvalidValue):  # no object, or a bug in the user's own validator, which is masked
             return failure(self.label, error, connection, request, ctx)
         return _tell(connection, request, INVALID_PARAMS, f"Invalid arguments for {self.label}: {error}")
 

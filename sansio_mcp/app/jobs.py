@@ -102,7 +102,8 @@ class Job(Struct, eq=False):
             self.value = failure(request.method, self.error, connection, request, None)
         reply(connection, request, self.value)
         # Freeing a large value takes time, so a runtime may keep its last job until the reply has been written.
-        self.value, request.returned = request.returned, None
+        if request.returned is not None:
+            self.value, request.returned = request.returned, None
         return None
 
 

@@ -7,7 +7,6 @@ from ..engine.revisions import CUSTOM, METHODS, RESOURCE_UPDATED
 from ..engine.server import ServerConnection
 from ..engine.subscriptions import Topic
 from ..wire import types
-from ..wire.envelope import NO_ARGUMENTS
 from ..wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from .catalog import Catalog
 from .context import Context
@@ -41,18 +40,14 @@ class Router:
         """Raises the RpcError to reply with."""
         method = request.method
         if method == "tools/call":
-            name, arguments = request.head.name, request.head.arguments
+            name = request.head.name
             tool = self.tools.entries.get(name) if type(name) is str else None
             if tool is None or (ctx is not None and ctx.hides(tool.listing)):
                 raise _unknown("tool", name)
             # Only now, since a transport's refusal shows that the tool exists.
             if (tool.scopes or tool.mirrors) and (admit := getattr(connection.transport, "admit", None)):
                 admit(request)
-            if memoryview(arguments)[0] != 0x7B:  # {
-                if bytes(arguments) != b"null":
-                    raise RpcError(INVALID_PARAMS, "arguments must be an object.")
-                arguments = NO_ARGUMENTS
-            return tool, arguments
+            return tool, request.head.arguments
         if method in self._lists:
             return self._lists[method].page(connection, request, ctx)
         if method == "resources/read":

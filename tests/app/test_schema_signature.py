@@ -236,7 +236,7 @@ def test_a_wrong_value_is_refused_by_its_path(annotation, sent, message):
     assert str(caught.value).startswith(message)
 
 
-@pytest.mark.parametrize("data", [b"{}", b"[]", b"{", b'{"v":"\xff"}', b'{"v":1e999}', b'{"v":' + b"[" * 100_000])
+@pytest.mark.parametrize("data", [b"{}", b"null", b"{", b'{"v":"\xff"}', b'{"v":1e999}', b'{"v":' + b"[" * 100_000])
 @pytest.mark.parametrize("annotation", [Any, str, Path])
 def test_broken_arguments_raise_nothing_but_invalid_value(annotation, data):
     with pytest.raises(InvalidValue):

@@ -299,9 +299,9 @@ def test_custom_methods_and_notifications(version):
 def test_what_a_tool_returned_is_not_kept_once_its_request_is_answered():
     @dataclass
     class Row:
-        n: int
+        text: str
 
     app, made = App("a"), weakref.WeakValueDictionary()
-    app.tool(lambda: made.setdefault("row", Row(1)), name="row")
-    assert (call := Pair(app).call("row")).text == '{"n":1}'
+    app.tool(lambda: made.setdefault("row", Row("x" * 10_000)), name="row")
+    assert (call := Pair(app).call("row")).text.startswith('{"text":"xx')
     assert call.error is None and not made

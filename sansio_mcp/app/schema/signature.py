@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from ...wire import json
+from ...wire.errors import INVALID_PARAMS, RpcError
 from ...wire.validation import Validator, jsonschema_validator
 from . import hints
 from .conform import InvalidValue, conform, parse
@@ -100,15 +101,17 @@ class Signature:
         return publish(self._shape, output=False)
 
     def decode(self, arguments: bytes | msgspec.Raw) -> dict[str, Any]:
-        """A fresh dict of keyword arguments from a JSON object. Raises InvalidValue."""
+        """A fresh dict of keyword arguments from a JSON object or null. Raises InvalidValue, or else RpcError."""
         if (fast := self._fast) is not None:
             try:
                 return asdict(fast(arguments))
             except (msgspec.DecodeError, ValueError, RecursionError):
                 pass
         values = parse(arguments)
-        if type(values) is not dict:
-            raise InvalidValue("the arguments must be an object")
+        if values is None:
+            values = {}
+        elif type(values) is not dict:
+            raise RpcError(INVALID_PARAMS, "arguments must be an object.")
         if self._check is None:
             return self._defaults | keywords(self._fields, conform(values, self._shape, text=self._text))
         if (problem := self._check(values)) is not None:
