@@ -96,8 +96,7 @@ def test_memory_stays_flat_on_both_sides_however_many_calls_are_made(runtime):
 
 @pytest.mark.parametrize("scheme", ["http", "tcp"])
 def test_a_client_that_never_reads_costs_bounded_memory_and_holds_up_nobody(runtime, scheme):
-    limits = f"unsent_bytes={MIB}", "open_requests=50"  # a request that has been read is still answered
-    with served(runtime, scheme, *limits) as server, leaking_nothing(server), Peer(server.port) as peer:
+    with served(runtime, scheme, f"unsent_bytes={MIB}") as server, leaking_nothing(server), Peer(server.port) as peer:
         over_http = b"".join(peer.wire(peer.calling("blob", size=100_000)))
         before, deaf = memory(server.pid), peer.socket()
         deaf.settimeout(0.2)
