@@ -75,6 +75,8 @@ class Sealer:
 
         import cbor2
 
+        if "+" in token or "/" in token:  # which Python 3.15 would warn of
+            return None
         try:
             data = base64.urlsafe_b64decode(token)
         except (binascii.Error, ValueError):

@@ -157,6 +157,8 @@ class Sessions:
 
     def _read(self, text: str) -> _Held | None:
         format, _, encoded = text.partition(".")
+        if "+" in encoded or "/" in encoded:  # which Python 3.15 would warn of
+            return None
         try:
             version, capabilities, client, expires, _ = _decode(base64.urlsafe_b64decode(encoded + "=="))
         except (ValueError, RecursionError):
