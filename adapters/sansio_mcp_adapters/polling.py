@@ -87,8 +87,11 @@ class PolledLink(Link):
         except BlockingIOError:
             return 0
         except OSError:
-            self.runtime.call_soon(self.abort)
+            self._send_failed()
             return len(data)
+
+    def _send_failed(self) -> None:
+        self.runtime.call_soon(self.abort)
 
     def write(self, data: bytes) -> None:
         sent = 0 if self._unsent else self._try_to_send(data)

@@ -42,7 +42,8 @@ class Job(Struct, eq=False):
 
     def run(self) -> None:
         """Safe on any thread."""
-        if (connection := self.connection) and (connection.congested or connection.room < 0) and self._waits():
+        if self.connection and self.connection.full and self.request:
+            self.value = _HELD
             return
         try:
             self.value = self.variables.run(*self.call)
@@ -57,7 +58,8 @@ class Job(Struct, eq=False):
 
     async def run_async(self, interrupt: Callable[[], object] | None = None) -> None:
         """`interrupt` is called if the request is cancelled. The runtime's own cancellation is raised again."""
-        if (connection := self.connection) and (connection.congested or connection.room < 0) and self._waits():
+        if self.connection and self.connection.full and self.request:
+            self.value = _HELD
             return
         if self.request is not None:
             self.request.interrupt = interrupt
@@ -74,11 +76,6 @@ class Job(Struct, eq=False):
                 self.request.interrupt = None
             for token in tokens:
                 token.var.reset(token)
-
-    def _waits(self) -> bool:
-        if waits := self.connection is not None and self.connection.full and self.request is not None:
-            self.value = _HELD
-        return waits
 
     def refuse(self, runtime: str) -> None:
         """In place of running, for a runtime that cannot await."""

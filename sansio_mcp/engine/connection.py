@@ -15,8 +15,6 @@ Owner = TypeVar("Owner")
 ONGOING = None
 ENDED = 0
 
-_SKIPPING = decoder(None)
-
 
 class Connection(ABC, Generic[Owner]):
     """Use one from one thread at a time. `Owner` is the request or call that outgoing messages belong to."""
@@ -28,7 +26,7 @@ class Connection(ABC, Generic[Owner]):
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.at_eof = False
-        self._decode = _SKIPPING
+        self._decode = decoder(None)
         self._lines: LineReader | None = None
         self._events: list[Event] = []
         self._out: list[tuple[Parts, Owner | None, int | None]] = []

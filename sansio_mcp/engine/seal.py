@@ -4,7 +4,6 @@ A token is base64url of: a format byte, CBOR, and an HMAC-SHA256 over those and 
 cbor2 and hmac are imported on first use, since most servers never ask a question.
 """
 
-import binascii
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -44,6 +43,15 @@ def _mac(key: bytes, data: bytes) -> bytes:
     return hmac.digest(key, data, "sha256")
 
 
+def from_base64url(text: str) -> bytes:
+    """Raises ValueError."""
+    import base64
+
+    if "+" in text or "/" in text:  # which Python 3.15 would only warn of
+        raise ValueError("it is not base64url")
+    return base64.urlsafe_b64decode(text)
+
+
 class Sealer:
     """The first secret seals; any of them opens, which is how keys are rotated."""
 
@@ -75,11 +83,9 @@ class Sealer:
 
         import cbor2
 
-        if "+" in token or "/" in token:  # which Python 3.15 would warn of
-            return None
         try:
-            data = base64.urlsafe_b64decode(token)
-        except (binascii.Error, ValueError):
+            data = from_base64url(token)
+        except ValueError:
             return None
         # The decoder skips stray characters, so many texts would otherwise pass for one token.
         if not data.startswith(_FORMAT) or base64.urlsafe_b64encode(data).decode() != token:

@@ -137,6 +137,11 @@ def _diagnose(data: bytes, error: msgspec.DecodeError) -> Envelope | Malformed:
     return Malformed(INVALID_PARAMS if sound else INVALID_REQUEST, reason, id, "request")
 
 
+def is_reply(message: Envelope, data: bytes) -> bool:
+    """Whether it has a result or an error, if only a null one."""
+    return message.result is not None or bool({"result", "error"} & json.decode(data).keys())
+
+
 def salvage(data: bytes, code: int, reason: str, limit: str | None = None) -> Malformed:
     """Read the id off either end of a message that cannot be decoded, so that its call need not wait in vain."""
     found = re.match(_ID_AT_START, data[:EDGE]) or re.search(_ID_AT_END, data[-EDGE:])

@@ -12,7 +12,6 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from sansio_mcp import ConnectionClosed, Misuse
 from sansio_mcp.driving.scheduler import Operation
@@ -53,14 +52,12 @@ def open_child(
     except BaseException:
         child.kill()
         raise
-    child.write = child.stream.write
     return child
 
 
 class Child:
     quiet = False
     stream: LinkedStream | CalledStream
-    write: Any  # the stream's own
 
     def __init__(
         self,
@@ -160,6 +157,9 @@ class Child:
             return data
         self.stream.abort()
         raise (yield Run(self._end))
+
+    def write(self, data: bytes) -> None:
+        self.stream.write(data)
 
     def close(self) -> Operation[None]:
         yield Run(self._find_strays)

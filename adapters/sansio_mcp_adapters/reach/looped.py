@@ -42,12 +42,8 @@ def outcome_of(effect: Run, runtime: str | None) -> tuple[Any, BaseException | N
 
 
 class _Link(PolledLink):
-    def _try_to_send(self, data: bytes | bytearray) -> int:
-        try:
-            return self._send(data)
-        except OSError as error:
-            # The reader reports a failure, after whatever the peer said before it hung up.
-            return 0 if isinstance(error, BlockingIOError) else len(data)
+    def _send_failed(self) -> None:
+        """The reader reports it, after whatever the peer said before it hung up."""
 
 
 class Host(Generic[R]):
@@ -146,7 +142,7 @@ class BlockingClient(Connecting, client.Client, ABC):
         self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]
     ) -> Future[types.CallToolResult]:
         """As `call_tool`, without waiting."""
-        return self._submit((self._session or self._not_open()).call_tool(name, arguments, **options))
+        return self.submit(Session.call_tool, name, arguments, **options)
 
 
 class Calls:

@@ -1,6 +1,5 @@
 """The store of many machines: Valkey, or Redis 7 and later."""
 
-import logging
 import math
 import os
 import re
@@ -11,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sansio_mcp.engine.store import Claim
-from sansio_mcp.wire.errors import MissingExtra, Misuse
+from sansio_mcp.wire.errors import MissingExtra, Misuse, logger
 
 from .base import encode, folder_of
 from .shared import TIMEOUT, Feed, SharedStore
@@ -137,7 +136,7 @@ class RedisStore(SharedStore):
             raise self._unavailable("it is in cluster mode; use a server with one primary")
         if server.get("maxmemory") and server.get("maxmemory_policy") != "noeviction":
             message = "When full, the store at %s drops tasks and spent approvals; set maxmemory-policy noeviction."
-            logging.getLogger("sansio_mcp").warning(message, self._name)
+            logger().warning(message, self._name)
         self._vetted = True
 
     def _command(self, *args: object) -> Any:

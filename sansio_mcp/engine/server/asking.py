@@ -78,7 +78,7 @@ class Asking(Listens):
 
     def _receive_answer(self, message: Envelope, data: bytes) -> None:
         if message.result is None and message.error is None:
-            kind: Any = "response" if {"result", "error"} & json.decode(data).keys() else "request"
+            kind: Any = "response" if envelope.is_reply(message, data) else "request"
             reason = "A message has a method, a result or an error."
             return self._receive_malformed(Malformed(errors.INVALID_REQUEST, reason, message.id, kind))
         request = self._questions.pop(message.id, None)

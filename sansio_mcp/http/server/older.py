@@ -7,8 +7,8 @@ from ...engine.effects import Steps
 from ...engine.events import Event
 from ...engine.server import ServerConnection
 from ...engine.store import StoreUnavailable
-from ...wire import errors, json
-from ...wire.envelope import Envelope, Id
+from ...wire import errors
+from ...wire.envelope import Envelope, Id, is_reply
 from ...wire.types import Json
 from ..values import HttpResponse
 from .replies import refusal
@@ -41,7 +41,7 @@ class InSession(Responder):
         if self._session_id and self._endpoint.sessions.answer(self._session_id, message, data):
             return HttpResponse(202)
         # An error with a response's id could be taken for the reply to the client's own request of that id.
-        if not {"result", "error"} & json.decode(data).keys():
+        if not is_reply(message, data):
             return refusal(400, "A message has a method, a result or an error.", message.id)
         if self._session_id and self._endpoint.relay and self._endpoint.streams:
             self._endpoint.relay.ask(self, "answer", self._session_id, data)

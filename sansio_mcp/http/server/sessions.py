@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import msgspec
 
 from ...engine.effects import Steps
+from ...engine.seal import from_base64url
 from ...engine.server import ServerConnection
 from ...engine.session import Session
 from ...engine.settings import ServerSettings
@@ -157,10 +158,8 @@ class Sessions:
 
     def _read(self, text: str) -> _Held | None:
         format, _, encoded = text.partition(".")
-        if "+" in encoded or "/" in encoded:  # which Python 3.15 would warn of
-            return None
         try:
-            version, capabilities, client, expires, _ = _decode(base64.urlsafe_b64decode(encoded + "=="))
+            version, capabilities, client, expires, _ = _decode(from_base64url(encoded + "=="))
         except (ValueError, RecursionError):
             return None
         revision = self._settings.revisions.get(version)
