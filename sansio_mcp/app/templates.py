@@ -1,7 +1,7 @@
 """Matching URIs against RFC 6570 templates, in linear time."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from itertools import combinations, count, islice, product
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -305,9 +305,20 @@ def _refuse_escapes(variable: _Variable, text: str, value: str | list[str]) -> N
         raise ValueError(f"{variable.name}: must not be an absolute path")
 
 
+class _Rank(NamedTuple):
+    """Of the templates that match a URI, the one with the lowest rank serves it."""
+
+    minus_literal: int  # the length of its literal text, negated
+    spans_segments: bool
+    omitted: int
+    variables: int
+    number: int  # in the order of registration
+
+
 class _Entry(NamedTuple):
-    rank: tuple[int, bool, int, int]
-    template: UriTemplate
+    rank: _Rank
+    form: UriTemplate  # the registered template, or that with some variables left out
+    text: str  # of the registered template
 
 
 class _Shelf(NamedTuple):
@@ -318,35 +329,41 @@ class _Shelf(NamedTuple):
 
 
 class TemplateIndex(Generic[T]):
-    """Finds the template with the most literal text; then one that spans no segments; then the earliest.
+    """Finds the template that ranks first among those that match. Each way to leave variables out has its own rank.
 
     Any thread may use it. There is no lock, so each change to a table is one step, and readers take copies.
     """
 
     def __init__(self) -> None:
-        self._groups: dict[_Shelf, dict[str, _Entry]] = {}
+        self._groups: dict[_Shelf, dict[_Rank, _Entry]] = {}
         self._lengths: set[int] = set()
-        self._values: dict[str, tuple[T, _Shelf]] = {}
-        self._shortenable: dict[str, UriTemplate] = {}
+        self._values: dict[str, tuple[T, dict[_Rank, _Shelf]]] = {}
         self._numbers = count()
 
     def add(self, template: UriTemplate, value: T) -> None:
         """Replaces any template with the same text."""
         self.remove(template.text)
-        path = template._path
-        prefix = path.literals[0]
-        segments = [part for part in _SEGMENTS.split("{".join(path.literals)[len(prefix) :]) if "{" not in part]
-        shelf = min((_Shelf(prefix, it) for it in [*segments, ""]), key=lambda it: len(self._groups.get(it, ())))
-        literal = sum(map(len, path.literals)) + len(template._fixed) + (template._fragment is not None)
-        literal += sum(len(text) for run in template._fixed.values() for text in run.literals)
-        rank = (-literal, path.wide is not None, len(template.variables), next(self._numbers))
-        self._values[template.text] = value, shelf
-        self._lengths.add(len(prefix))
-        if template.omissible:
-            self._shortenable[template.text] = template
-        self._shelve(shelf, {template.text: _Entry(rank, template)})
+        shelves: dict[_Rank, _Shelf] = {}
+        self._values[template.text] = value, shelves
+        for form in (template, *template.shortened):
+            rank = self._rank(form, template)
+            shelves[rank] = shelf = self._emptiest_shelf(form)
+            self._lengths.add(len(shelf.prefix))
+            self._shelve(shelf, {rank: _Entry(rank, form, template.text)})
 
-    def _shelve(self, shelf: _Shelf, entries: dict[str, _Entry]) -> None:
+    def _rank(self, form: UriTemplate, whole: UriTemplate) -> _Rank:
+        literal = sum(map(len, form._path.literals)) + len(form._fixed) + (form._fragment is not None)
+        literal += sum(len(text) for run in form._fixed.values() for text in run.literals)
+        omitted = len(whole.variables) - len(form.variables)
+        return _Rank(-literal, whole._path.wide is not None, omitted, len(form.variables), next(self._numbers))
+
+    def _emptiest_shelf(self, form: UriTemplate) -> _Shelf:
+        literals = form._path.literals
+        prefix = literals[0]
+        segments = [part for part in _SEGMENTS.split("{".join(literals)[len(prefix) :]) if "{" not in part]
+        return min((_Shelf(prefix, it) for it in [*segments, ""]), key=lambda it: len(self._groups.get(it, ())))
+
+    def _shelve(self, shelf: _Shelf, entries: dict[_Rank, _Entry]) -> None:
         while True:
             group = self._groups.setdefault(shelf, {})
             group.update(entries)
@@ -356,39 +373,33 @@ class TemplateIndex(Generic[T]):
     def remove(self, text: str) -> None:
         if (found := self._values.pop(text, None)) is None:
             return
-        _, shelf = found
-        self._shortenable.pop(text, None)
-        group = self._groups.get(shelf, {})
-        group.pop(text, None)
-        if not group and (added_meanwhile := self._groups.pop(shelf, {}).copy()):
-            self._shelve(shelf, added_meanwhile)
+        _, shelves = found
+        for rank, shelf in shelves.copy().items():
+            group = self._groups.get(shelf, {})
+            group.pop(rank, None)
+            if not group and (added_meanwhile := self._groups.pop(shelf, {}).copy()):
+                self._shelve(shelf, added_meanwhile)
 
     def match(self, uri: str) -> tuple[T, Values] | None:
         """Raises ValueError if the best template refuses a value; a looser one is not tried instead."""
-        return self._match_whole(uri := uris.escaped(uri)) or next(self._other_matches(uri), None)
+        return self._match_as_spelled(uri := uris.escaped(uri)) or self._match_respelled(uri)
 
-    def _other_matches(self, uri: str) -> Iterator[tuple[T, Values]]:
-        """With the URI in another spelling, and then with variables left out."""
+    def _match_respelled(self, uri: str) -> tuple[T, Values] | None:
         normal = uris.normal(uri)
-        spellings = list(dict.fromkeys([uri, uris.with_other_ending(uri), normal, uris.with_other_ending(normal)]))
-        yield from filter(None, map(self._match_whole, spellings[1:]))
-        for text, whole in self._shortenable.copy().items():
-            for template in whole.shortened:
-                for spelling in spellings:
-                    if (values := template._match_escaped(spelling)) is not None and (found := self._values.get(text)):
-                        yield found[0], values
+        _, *others = dict.fromkeys([uri, uris.with_other_ending(uri), normal, uris.with_other_ending(normal)])
+        return next(filter(None, map(self._match_as_spelled, others)), None)
 
-    def _match_whole(self, uri: str) -> tuple[T, Values] | None:
+    def _match_as_spelled(self, uri: str) -> tuple[T, Values] | None:
         entries: list[_Entry] = []
         for group in self._groups.copy().values() if len(self._groups) <= _FEW_SHELVES else self._groups_for(uri):
             entries += group.copy().values()
         entries.sort()  # no two have the same rank
-        for _, template in entries:
-            if (values := template._match_escaped(uri)) is not None and (found := self._values.get(template.text)):
+        for _, form, text in entries:
+            if (values := form._match_escaped(uri)) is not None and (found := self._values.get(text)):
                 return found[0], values
         return None
 
-    def _groups_for(self, uri: str) -> list[dict[str, _Entry]]:
+    def _groups_for(self, uri: str) -> list[dict[_Rank, _Entry]]:
         segments = {"", *_SEGMENTS.split(uri)}
         prefixes = {uri[:length] for length in self._lengths.copy()}
         shelves: Iterable[Any]  # A plain pair finds the _Shelf that it equals.

@@ -147,14 +147,38 @@ def test_the_index_prefers_the_most_specific_template_whatever_the_order():
         assert index.match("y://1") is None
 
 
+@pytest.mark.parametrize(
+    ("best", "other", "uri", "values"),
+    [
+        ("x://docs/intro{/page}", "x://docs/{name}{/page}", "x://docs/intro", {}),
+        ("x://docs/intro{/page}", "x://docs/{name}", "x://docs/intro", {}),
+        ("x://docs/intro{/page}", "x://docs/{name}{/page}", "X://docs/%69ntro", {}),
+        ("x://docs/{name}{/page}", "x://docs/{+path}", "x://docs/intro", {"name": "intro"}),
+        ("x://docs/{name}", "x://docs/{title}{/page}", "x://docs/intro", {"name": "intro"}),
+        ("x://docs/intro{/page}", "x://docs/{name}{;page}{;part}", "x://docs/intro", {}),
+        ("x://docs/{name}{/page*}", "x://{+path}", "x://docs/intro", {"name": "intro", "page": []}),
+    ],
+)
+def test_a_template_with_variables_left_out_is_ranked_by_what_is_left(best, other, uri, values):
+    for order in ([best, other], [other, best]):
+        index = TemplateIndex()
+        for text in order:
+            index.add(UriTemplate(text, omissible=["page", "part"]), text)
+        assert index.match(uri) == (best, values)
+        index.remove(best)
+        assert index.match(uri)[0] == other
+        index.remove(other)
+        assert index.match(uri) is None
+
+
 @pytest.mark.parametrize("form", ["x://k%d/{a}", "x://{a}/k%d", "x://{a}/all/k%d/{b}{?q}"])
 def test_the_index_tries_few_of_many_templates(form, monkeypatch):
-    index, tried, match = TemplateIndex(), [], UriTemplate.match
+    index, tried, match = TemplateIndex(), [], UriTemplate._match_escaped
     for n in range(1000):
         index.add(UriTemplate(form % n), n)
-    monkeypatch.setattr(UriTemplate, "match", lambda self, uri: tried.append(self) or match(self, uri))
+    monkeypatch.setattr(UriTemplate, "_match_escaped", lambda self, uri: tried.append(self) or match(self, uri))
     assert index.match((form % 7).replace("{?q}", "").format(a=1, b=2))[0] == 7
-    assert len(tried) <= 3
+    assert 1 <= len(tried) <= 3
 
 
 def test_templates_added_and_removed_by_many_threads_are_all_found():
