@@ -415,6 +415,24 @@ def client_fetches(limits, at_once):
     return pages[0].status == 200 or pages[0].body
 
 
+@count(3)
+def client_documents(limits, number):
+    world, first = described_by(limits, "https://host.example/0.json")
+    for url in (f"https://host.example/{it}.json" for it in [*range(number), 0]):
+        world.sites[url] = reply({"client_id": url, "client_name": "Host", "redirect_uris": [broker.REDIRECT]})
+        assert broker.Client(world, url).page().status == 200
+    return world.fetched.count(first.id) == 1
+
+
+@seconds(30)
+def client_document_time(limits, wait):
+    world, client = described_by(limits, "https://host.example/client.json")
+    client.page()
+    world.now += wait
+    assert client.page().status == 200
+    return world.fetched.count(client.id) == 1
+
+
 @seconds(30)
 def code_time(limits, wait):
     client = broker.World(limits=limits).client()

@@ -67,6 +67,8 @@ class Limits:
     form_size: int = 16 * 1024
     client_id_size: int = 2048
     client_fetches: int = 8
+    client_documents: int = 256
+    client_document_time: float = 600.0
     code_time: float = 60.0
     access_token_time: float = 900.0
     signed_in_time: float = 30 * 86_400.0

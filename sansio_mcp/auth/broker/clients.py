@@ -18,6 +18,7 @@ from ..account import digest
 from ..discovery import ACCEPT_JSON, json_object, read
 from ..errors import OAuthError
 from ..urls import Reach, Resolve, Zone, parse
+from .documents import Documents
 from .messages import json_reply
 from .setting import Setting, matches
 
@@ -115,7 +116,7 @@ def _covers(entry: str, uri: str) -> bool:
 class Clients:
     def __init__(self, setting: Setting, resolve: Resolve, redirects: Redirects) -> None:
         self._setting, self._resolve, self._redirects = setting, resolve, redirects
-        self._fetching: set[object] = set()
+        self._documents = Documents(setting, self._published)
 
     def register(self, request: HttpRequest) -> HttpResponse:
         setting, document = self._setting, json_object(HttpResponse(200, body=request.body))
@@ -150,18 +151,15 @@ class Clients:
             # It may have registered when more was allowed.
             client = self._registered(client_id)
             return attrs.evolve(client, redirect_uris=self._redirects.admit(client.redirect_uris))
-        limits, me = self._setting.limits, object()
+        limits = self._setting.limits
         if len(client_id) > limits.client_id_size:
             raise OAuthError("invalid_request", limits.exceeded("client_id_size", "The client_id"))
-        # Strangers choose these URLs, and each request holds a thread that signed-in users need too.
-        self._fetching.add(me)
-        try:
-            if len(self._fetching) > limits.client_fetches:
-                why = limits.exceeded("client_fetches", "The number of applications being looked up")
-                raise OAuthError("temporarily_unavailable", why)
-            return (yield from self._published(client_id))
-        finally:
-            self._fetching.discard(me)
+        return (yield from self._documents.get(client_id))
+
+    def note_sign_in(self, client_id: str) -> None:
+        """An admitted user has signed in with this client, which is therefore no stranger."""
+        if _is_web(client_id):
+            self._documents.know(client_id)
 
     def authenticate(self, request: HttpRequest, form: Mapping[str, str]) -> str:
         """The id of the client that makes a request to the token or revocation endpoint."""
@@ -188,18 +186,19 @@ class Clients:
             raise OAuthError("invalid_client", "The application is not registered here; it has to register again.")
         return client
 
-    def _published(self, client_id: str) -> Flow[Client]:
+    def _published(self, client_id: str) -> Flow[tuple[Client, Mapping[str, str]]]:
         url = parse(client_id)
         if url.path in ("", "/") or {".", ".."} & set(unquote(url.path).split("/")):
             raise OAuthError("invalid_request", "A client_id that is a URL needs a path, with no dot segments.")
-        metadata = read((yield from self._fetch(client_id)), Metadata, url.host, "invalid_request")
+        document, headers = yield from self._fetch(client_id)
+        metadata = read(document, Metadata, url.host, "invalid_request")
         if metadata.client_id != client_id or not metadata.client_name:
             raise OAuthError("invalid_request", "The metadata must have its own URL as client_id, and a client_name.")
         if "none" not in (metadata.token_endpoint_auth_method, *metadata.token_endpoint_auth_methods_supported):
             raise OAuthError("invalid_request", "The metadata must allow the token_endpoint_auth_method none.")
-        return attrs.evolve(self._described(metadata), publisher=url.host)
+        return attrs.evolve(self._described(metadata), publisher=url.host), headers
 
-    def _fetch(self, url: str) -> Flow[dict[str, Any]]:
+    def _fetch(self, url: str) -> Flow[tuple[dict[str, Any], Mapping[str, str]]]:
         """Redirects are not followed. Why a request failed is only logged, since it tells of our network."""
         ours, limits = self._setting.resource, self._setting.limits
         # A public server's own name may resolve to a private address here, which must lend a stranger no standing.
@@ -216,7 +215,7 @@ class Clients:
         except LocalError as error:
             log.info("The client metadata at %s cannot be fetched: %s", url, error)
             raise OAuthError("invalid_request", "The application's metadata cannot be fetched.") from None
-        return document
+        return document, response.headers
 
     def _described(self, metadata: Metadata) -> Client:
         uris = self._redirects.admit(metadata.redirect_uris)

@@ -59,9 +59,10 @@ class TokenEndpoints(OwnTokens):
             raise OAuthError("unsupported_grant_type", "The grant_type must be authorization_code or refresh_token.")
         client_id = self.clients.authenticate(request, form)
         self.setting.check_resource(form.get("resource"))
-        if grant_type == "authorization_code":
-            return (yield from self._redeem(client_id, form))
-        return (yield from self._refresh(client_id, form))
+        issue = self._redeem if grant_type == "authorization_code" else self._refresh
+        response = yield from issue(client_id, form)
+        self.clients.note_sign_in(client_id)
+        return response
 
     def revoke(self, request: HttpRequest) -> Flow[HttpResponse]:
         """RFC 7009. Either kind of token ends the whole sign-in, and one that is unknown is no error."""
