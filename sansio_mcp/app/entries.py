@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, TypeVar, Unpack, get_args, get_origin
 
@@ -14,6 +13,7 @@ from ..engine import projection
 from ..engine.events import Request
 from ..engine.server import ServerConnection
 from ..http.mirror import Mirrors, mirrors_of
+from ..lazy import lazy
 from ..wire import json, types
 from ..wire.binary import Encoded
 from ..wire.errors import RESOURCE_NOT_FOUND, RpcError
@@ -34,6 +34,7 @@ _NO_OUTPUT = (None, type(None), Any, object, inspect.Signature.empty)
 _PORTED: dict[str, type] = {kind.__name__: kind for kind in (*_BLOCKS, types.PromptMessage, types.ResourceContents)}
 _PORTED |= {kind.__name__: kind for kind in (types.CallToolResult, types.GetPromptResult, types.ReadResourceResult)}
 _PLAIN = frozenset({str, int, float, bool, dict, type(None)})
+_PLAIN_TEXT = "text/plain"
 _NAME = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 _MOST_COMPLETIONS = 100  # the specification's own cap
 
@@ -184,6 +185,14 @@ def _has_blocks(kinds: set[type]) -> bool:
     return not kinds.isdisjoint(_BLOCKS) or any(issubclass(kind, _BLOCKS) for kind in kinds)
 
 
+def _only_text(value: Any) -> str | None:
+    """The text of content that is one block and says nothing more. Checking and encoding that as blocks takes 2 µs."""
+    block = value[0] if type(value) is list and len(value) == 1 else value
+    if type(block) is types.TextContent and block.annotations is None and block.meta is None:
+        return block.text if type(block.text) is str else None
+    return None
+
+
 def _check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
         raise ValueError("a tool's name is 1 to 128 letters, digits and the marks _ - . /")
@@ -229,7 +238,7 @@ class Tool(Handler):
         self.key, self.label, self._listing = name, f"tool {name!r}", msgspec.structs.replace(self._listing, name=name)
         vars(self).pop("listing", None)
 
-    @cached_property
+    @lazy
     def listing(self) -> types.Tool:
         """Made on first use, since schemas would be most of the time that a server with many tools takes to start."""
         output = None if self._output is None else portable(self._output.schema)
@@ -237,7 +246,7 @@ class Tool(Handler):
             self._listing, input_schema=portable(self.signature.schema), output_schema=output
         )
 
-    @cached_property
+    @lazy
     def _wrapped(self) -> bool:
         return self._output is not None and projection.is_wrapped(self._output.schema)
 
@@ -245,6 +254,8 @@ class Tool(Handler):
         revision, stamp = request.revision, connection.settings.stamp
         # A list whose items have a declared type is checked against that, so it need not be searched for content.
         if type(value) not in _PLAIN and (type(value) is not list or self._output is None or self._output.untyped):
+            if self._output is None and not self._text_only and (text := _only_text(value)) is not None:
+                return projection.text_result(revision, stamp, text)
             if any(map(sdk_names, kinds := _kinds_in(value))):
                 kinds = _kinds_in(value := _ported(value))
             if isinstance(value, types.CallToolResult):
@@ -307,10 +318,12 @@ class Resource(Handler):
         returns = self.signature.returns
         self._output = None if returns in (str, bytes, *_NO_OUTPUT) else _readable(returns)
         self._mime_type = options.get("mime_type")
-        self.cache = options.get("cache", Cache())
+        self._cache = options.get("cache", Cache())
         fields = _described(self, name_of(function, options) or uri, options, ResourceOptions)
         fields |= {"uri": uri, "uriTemplate": uri, "mimeType": self._mime_type, "size": options.get("size")}
         self.listing = checked(fields, types.ResourceTemplate) if self.template else checked(fields, types.Resource)
+        self._encoded_type = projection.encode_members({"mimeType": self._mime_type or _PLAIN_TEXT})
+        self._encoded_hints = projection.encode_members(self._cache.hints())
 
     def _template(self, uri: str) -> "UriTemplate":
         from .templates import UriTemplate
@@ -336,9 +349,9 @@ class Resource(Handler):
         uri = request.target
         if value is None:
             raise not_found(uri)
-        # What is built here from text needs no check, which would add a third to the cost of a read.
         if type(value) is str and self._output is None:
-            return connection.encode_result(request, {**self.cache.hints(), "contents": [self._contents(uri, value)]})
+            stamp = connection.settings.stamp
+            return projection.text_resource(request, stamp, uri, value, self._encoded_type, self._encoded_hints)
         value = _ported(value)
         if isinstance(value, types.ReadResourceResult):
             result = value
@@ -347,14 +360,14 @@ class Resource(Handler):
         else:
             result = types.ReadResourceResult([self._contents(uri, value)])
         members = projection.members(checked(result, types.ReadResourceResult))
-        return connection.encode_content(request, self.cache.hints() | members)
+        return connection.encode_content(request, self._cache.hints() | members)
 
     def _contents(self, uri: str, value: Any) -> types.ResourceContents:
         if isinstance(value, types.ResourceContents):
             return value
         if isinstance(value, str):
             value = value if self._output is None else json.decode(self._output.encode(value))
-            return types.ResourceContents(uri, value, mime_type=self._mime_type or "text/plain")
+            return types.ResourceContents(uri, value, mime_type=self._mime_type or _PLAIN_TEXT)
         if isinstance(value, bytes | bytearray | memoryview):
             return types.ResourceContents(
                 uri, blob=bytes(value), mime_type=self._mime_type or "application/octet-stream"
@@ -385,15 +398,15 @@ class Prompt(Handler):
         self.listing = checked(
             {**_described(self, self.key, options, PromptOptions), "arguments": arguments}, types.Prompt
         )
+        described = {} if self.listing.description is None else {"description": self.listing.description}
+        self._encoded_description = projection.encode_members(described)
 
     def rename(self, name: str) -> None:
         self.key, self.label, self.listing = name, f"prompt {name!r}", msgspec.structs.replace(self.listing, name=name)
 
     def render(self, connection: ServerConnection, request: Request, value: Any) -> Encoded:
-        if type(value) is str:  # What is built here from text needs no check, which would add half to the cost.
-            message = types.PromptMessage("user", types.TextContent(value))
-            described = {} if self.listing.description is None else {"description": self.listing.description}
-            return connection.encode_result(request, {"messages": [message], **described})
+        if type(value) is str:
+            return projection.text_prompt(request.revision, connection.settings.stamp, value, self._encoded_description)
         value = _ported(value)
         if not isinstance(value, types.GetPromptResult):
             messages = map(_message, value if isinstance(value, list | tuple) else [value])

@@ -30,6 +30,7 @@ Outcome = bytes | RpcError | Asking
 
 _NOT_INHERITED = "A mounted app does not see what is provided above it; call provide on that app too, first"
 _SUPPRESSED = "The around= context manager, or a factory's, suppressed an exception."
+_KINDS = {"tools/call": "tool", "prompts/get": "prompt"}
 _NOT_WANTED = RpcError(INTERNAL_ERROR, "The request was cancelled.")
 
 
@@ -261,7 +262,7 @@ class Handler:
 
     def _label_for(self, request: Request) -> str:
         """A tool or prompt goes by the name that its caller knows, which has the prefix of any `include`."""
-        kind = {"tools/call": "tool", "prompts/get": "prompt"}.get(request.method)
+        kind = _KINDS.get(request.method)
         return f"{kind} {request.routing.name!r}" if kind and self.label.startswith(kind) else self.label
 
     def too_slow(self, connection: ServerConnection, request: Request) -> Outcome:

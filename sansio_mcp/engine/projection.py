@@ -17,6 +17,9 @@ from .revisions import CUSTOM, METHODS, Revision
 AnyResult = Mapping[str, Any] | Struct | Raw | bytes
 
 _TEXT = b'{"content":[{"type":"text","text":'
+_USERS_TEXT = b'{"messages":[{"role":"user","content":{"type":"text","text":'
+_URI = b'{"contents":[{"uri":'
+_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 _CONTENT_TYPES = frozenset({"text", "image", "audio", "resource", "resource_link"})
 
 
@@ -46,9 +49,8 @@ def project_result(request: Request, result: Json, server_info: Json) -> None:
         result.setdefault("resultType", "complete")
         result["_meta"] = {**(plain(result.get("_meta")) or {}), SERVER_INFO: server_info}
         if METHODS.get(request.method, CUSTOM).cacheable and plain(result["resultType"]) == "complete":
-            # A result that followed a question depends on the answer, which is in no cache's key, so it is not cached.
-            if request.round.number or request.round.unsealed:
-                result["ttlMs"], result["cacheScope"] = 0, "private"
+            if _follows_a_question(request):
+                result |= _NOT_CACHED
             if type(ttl := result.setdefault("ttlMs", 0)) in (int, float) and ttl < 0:
                 result["ttlMs"] = 0
             result.setdefault("cacheScope", "private")
@@ -71,8 +73,35 @@ def project_result(request: Request, result: Json, server_info: Json) -> None:
         result["tools"] = [_project_tool(tool) for tool in plain(result.get("tools", []))]
 
 
+def _follows_a_question(request: Request) -> bool:
+    """Such a result depends on the answer, which is in no cache's key."""
+    return bool(request.round.number or request.round.unsealed)
+
+
+# Nearly every request ends in one of the four results below. Each is joined from encoded parts, which takes a quarter
+# of the time of building it and passing it through `project_result`.
+
+
+def encode_members(members: Json) -> bytes:
+    """To follow other members in an encoded object."""
+    return b"," + json.encode(members)[1:-1] if members else b""
+
+
+def text_resource(request: Request, stamp: bytes, uri: str, text: str, mime_type: bytes, hints: bytes) -> bytes:
+    """`mime_type` and the cache's `hints` are from `encode_members`."""
+    if not request.revision.stateless:
+        hints = stamp = b""
+    elif _follows_a_question(request):
+        hints = encode_members(_NOT_CACHED)
+    return b"".join((_URI, json.encode(uri), b',"text":', json.encode(text), mime_type, b"}]", hints, stamp, b"}"))
+
+
+def text_prompt(revision: Revision, stamp: bytes, text: str, description: bytes) -> bytes:
+    """`description` is from `encode_members`."""
+    return b"".join((_USERS_TEXT, json.encode(text), b"}}]", description, stamp if revision.stateless else b"", b"}"))
+
+
 def text_result(revision: Revision, stamp: bytes, text: str, is_error: bool = False) -> bytes:
-    """A tool's result, encoded in one step: nearly every call ends in this or in `structured_result`."""
     ending = b'}],"isError":true' if is_error else b"}]"
     return b"".join((_TEXT, json.encode(text), ending, stamp if revision.stateless else b"", b"}"))
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 import msgspec
 
+from ...lazy import lazy
 from ...validation import Validator, jsonschema_validator
 from ...wire import json
 from .conform import InvalidValue, Mismatch, conform, parse
@@ -47,7 +47,7 @@ class Output:
             self._fast = self._shape.fast
         self._takes_any_rows = self._fast == list[dict[str, Any]]
 
-    @cached_property
+    @lazy
     def schema(self) -> dict[str, Any]:
         return publish(self._shape, output=True)
 

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from types import GenericAlias, NoneType
 from typing import Any, Union, get_args, get_origin
 
 import msgspec
 from msgspec.structs import asdict
 
+from ...lazy import lazy
 from ...validation import Validator, jsonschema_validator
 from ...wire import json
 from ...wire.errors import INVALID_PARAMS, RpcError
@@ -130,7 +131,7 @@ class Signature:
         self._adapters = [(field, field.shape.pydantic) for field in self._fields if field.shape.pydantic]
         self._nested_names = closed and bool(reader.named)
 
-    @cached_property
+    @lazy
     def _fast(self) -> Callable[[Any], Any] | None:
         """msgspec's decoder of the arguments, where it can do the same as `conform`. Made at the first call."""
         if self._check is not None or self._takes_any or self._shape.aliases or (self._text and self._adapters):
@@ -154,7 +155,7 @@ class Signature:
 
         return decode_known
 
-    @cached_property
+    @lazy
     def schema(self) -> dict[str, Any]:
         return publish(self._shape, output=False)
 
