@@ -14,6 +14,8 @@ from ..work.scheduler import Operation
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 # Headers that are passed on from another request may have these, which would change how ours is read.
 _FRAMING = ("content-length", "transfer-encoding", "upgrade")
+_NAME = re.compile(r"[!#-'*+.^-`|~\w-]+", re.ASCII)
+_VALUE = re.compile(r"[\t -~]*")
 
 
 class HttpError(LocalError):
@@ -77,11 +79,15 @@ def same_origin(base: str, reference: str, what: str, status: int = 0) -> str:
 
 def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
     for name, value in headers.items():
-        if not re.fullmatch(r"[!#-'*+.^-`|~\w-]+", name, re.ASCII):
+        if not _NAME.fullmatch(name):
             raise Misuse(f"{name!r} is not a header name.")
-        if not isinstance(value, str) or not re.fullmatch(r"[\t -~]*", value):
+        if not isinstance(value, str) or not _VALUE.fullmatch(value):
             raise Misuse(f"The value of the header {name} must be a string of printable ASCII.")
     return {name.lower(): value.strip() for name, value in headers.items() if name.lower() not in _FRAMING}
+
+
+def are_valid(headers: Mapping[str, str]) -> bool:
+    return all(headers) and bool(_NAME.fullmatch("".join(headers)) and _VALUE.fullmatch("".join(headers.values())))
 
 
 class Reply(Protocol):
@@ -92,6 +98,9 @@ class Reply(Protocol):
 
     def read(self) -> Operation[bytes]:
         """Empty at its end. Raises ConnectionClosed if it is cut short."""
+
+    def skip(self) -> bool:
+        """Drop as much of the body as has arrived. False if there may be more to wait for."""
 
     def close(self) -> None: ...
 

@@ -68,7 +68,8 @@ class HttpTransport(Transport):
 
     def send(self) -> None:
         messages = self.connection.routed_to_send()
-        if self._greeted is None and self.connection.server is not None and not self._stateless:
+        server = self.connection.server
+        if self._greeted is None and server is not None and not server.revision.stateless:
             self._greeted = Inbox(self.scheduler)
             first = [(it.message, it.owner) for it in messages if it.owner is None or it.owner.internal]
             messages = [it for it in messages if it.owner is not None and not it.owner.internal]
@@ -139,10 +140,13 @@ class HttpTransport(Transport):
 
     def _headers(self, call: Call | None, own: Mapping[str, str]) -> dict[str, str]:
         server = self.connection.server
-        headers = {**(getattr(call and call.owner, "headers", None) or {}), **own}
+        callers = None if call is None or call.internal else call.owner.headers
+        headers = {**(callers or {}), **own}
         if server is not None:
             headers["mcp-protocol-version"] = server.version
-        return headers if server is None or self._stateless else headers | self._session
+            if not server.revision.stateless:
+                headers |= self._session
+        return headers
 
     def _post_headers(self, message: bytes, call: Call | None, about: Call | None) -> dict[str, str]:
         headers = self._headers(call or about, _POST)
@@ -159,9 +163,10 @@ class HttpTransport(Transport):
 
     def _post(self, message: bytes, call: Call | None, id: int | None, about: Call | None = None) -> Operation[None]:
         def awaited() -> bool:
+            if call is None or call.id != id:
+                return False
             # A 2026 call that is being asked questions has had its reply; an older one has not.
-            phases = (OPEN,) if self._stateless else (OPEN, ASKING)
-            return call is not None and call.id == id and call.phase in phases
+            return call.phase is OPEN or (call.phase is ASKING and not self._stateless)
 
         try:
             headers = self._post_headers(message, call, about)
@@ -309,9 +314,10 @@ class HttpTransport(Transport):
                         found.close(True)
                 if call is not None and reader.may_hold_message:
                     silence = self.scheduler.after(_GRACE, partial(self._end_silent_stream, reader, call, awaited))
-            if call is not None and awaited() and reader.may_hold_message:
-                self._take_unended_reply(reader, call)
-            elif not awaited():
+            if awaited():
+                if call is not None and reader.may_hold_message:
+                    self._take_unended_reply(reader, call)
+            elif not reply.skip():
                 # A stream that is read to its end leaves a connection that can be used again.
                 yield from self.scheduler.within(_GRACE, read_body(reply, self._limits))
         except ConnectionClosed:

@@ -94,6 +94,9 @@ class _Reply:
             raise _failure(self._httpx, self._response.url, error) from error
         return data
 
+    def skip(self) -> bool:
+        return bool(self._response.is_closed)
+
     def close(self) -> None:
         response = self._response
         if response.is_closed:
