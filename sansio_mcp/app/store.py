@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..engine.seal import digest
 from ..wire.errors import Misuse
-from ..work.effects import Run, Sleep, Steps
+from ..work.effects import Run, Sleep, Steps, nothing
 from ..work.jobs import Routine
 from ..work.store import Claim, Store, StoreUnavailable, Subscriber
 
@@ -30,6 +30,8 @@ class Shared:
         self.scheduler: Scheduler | None = None
         self.serving = False
         self.begun = False  # whether it has ever been serving, in this process
+        # An adapter that runs the background on a thread sets this to a short pause, for a Pair that waits on it.
+        self.give_time: Callable[[], object] = nothing
         # The saved requests that are being run, which a server that is stopping waits for.
         self.replays = 0
         self._name = name

@@ -105,7 +105,11 @@ class Keys:
             while self._keys is seen and not (yield from self._fetch()):
                 if settings.clock() > deadline:
                     raise unavailable()
-                yield Sleep(0.01)
+                try:
+                    yield Sleep(0.01)
+                except Misuse:  # an Endpoint that gives events has no clock, so its requests cannot wait for each other
+                    yield from self._download()
+                    break
             if self._keys is not seen:
                 claims = self._claims(signed, kid)
         if claims is None:
@@ -131,11 +135,19 @@ class Keys:
 
     def _fetch(self) -> Flow[bool]:
         """Fetch the keys, unless it is too soon. False if another request is fetching them."""
-        settings, issuer, me = self._settings, self._settings.rules.issuer, object()
-        if settings.clock() < self._retry_at:
+        me = object()
+        if self._settings.clock() < self._retry_at:
             return True
         if self._fetcher.setdefault("flow", me) is not me:
             return False
+        try:
+            yield from self._download()
+        finally:
+            self._fetcher.clear()
+        return True
+
+    def _download(self) -> Flow[None]:
+        settings, issuer = self._settings, self._settings.rules.issuer
         first = self._fetched_at == -math.inf
         try:
             url = settings.jwks_url or (yield from find_issuer(issuer, settings.provider)).endpoint("jwks_uri")
@@ -150,9 +162,6 @@ class Keys:
         except LocalError as error:
             log.warning("The keys of %s cannot be fetched: %s", issuer, error)
             self._failed, self._retry_at = True, settings.clock() + settings.limits.key_retry_time
-        finally:
-            self._fetcher.clear()
-        return True
 
 
 @attrs.define(eq=False)

@@ -2,7 +2,6 @@
 
 from os import getpid as process_id
 from os import urandom as random
-from time import sleep
 from time import time as clock
 
-__all__ = ["clock", "process_id", "random", "sleep"]
+__all__ = ["clock", "process_id", "random"]

@@ -103,6 +103,7 @@ class Background:
         self._scheduler_before, self._store_before, self._clock_before = shared.scheduler, shared.store, settings.clock
         self.now = 0.0
         self.woken = False
+        self.when_woken: Callable[[], object] = nothing
         self.scheduler = shared.scheduler = Scheduler(self._wake, lambda: self.now, copy_context(), isolate=False)
         if shared.store is None or isinstance(shared.store, str):
             shared.store = _Store(lambda: self.now)
@@ -113,6 +114,7 @@ class Background:
 
     def _wake(self) -> None:
         self.woken = True
+        self.when_woken()
 
     def end(self) -> None:
         app, shared = self._app, self._app.shared

@@ -61,7 +61,6 @@ class Pair:
         self.app = server if isinstance(server, App) else None
         self.server_events: list[Event] = []
         self._version, self._limits = version, limits
-        self._meanwhile: Callable[[], object] | None = None
         self._who: dict[str, Any] = {"principal": principal, "identity": identity, "request": request}
         # What opens each connection to a server that is no App.
         self._scripted: Callable[[], ServerEnd] | None = None
@@ -182,10 +181,10 @@ class Pair:
 
     def meanwhile(self, function: Callable[[], object]) -> None:
         """Call this once, in the midst of the next handler that reports progress or logs, as that arrives."""
-        self._meanwhile = function
+        self._stage.meanwhile(function)
 
     def _serve(self, app: App) -> EngineEnd:
-        end = self._adopt(app.connection(**self._who, trusted=True, wake=self._server_woken))
+        end = self._adopt(app.connection(**self._who, trusted=True, wake=self._stage.server_woken))
         end.connection.settings.on_failure = self._stage.note_failure
         return end
 
@@ -203,14 +202,6 @@ class Pair:
         if self.app is not None:
             for event in events:
                 self._stage.runner.carry_out(self.app.start(connection, event))
-
-    def _server_woken(self) -> None:
-        if self._stage.runner.loop is not None and not self._stage.runner.loop.is_closed():
-            self._stage.runner.loop.call_soon_threadsafe(self._stage.work)
-        if self._meanwhile is not None and any(it.connection.posted for it in self._stage.engines()):
-            function, self._meanwhile = self._meanwhile, None
-            self._stage.work()
-            function()
 
     # Links and their faults. `method` names a request whose reply is meant, or a message of the server's own.
 

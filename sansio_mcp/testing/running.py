@@ -23,7 +23,12 @@ class Runner:
         self.run, self.loop, self._stir = run or _step, loop, stir
         self.held: list[Job] | None = None
         self.tasks: set[Any] = set()
-        self.depth = 0  # how many jobs are running in place, one inside another
+        self.in_place: list[Job] = []  # the jobs that are running, each inside the one before
+
+    @property
+    def in_handler(self) -> bool:
+        """Whether the caller may be a handler. Any task of the loop may be the one that is running."""
+        return self.in_place[-1].is_handler if self.in_place else bool(self.tasks)
 
     def carry_out(self, job: Job | None, may_hold: bool = True) -> None:
         while job is not None:
@@ -34,14 +39,14 @@ class Runner:
                 return
             if job.mode is ASYNC and self.loop is not None:
                 return self._spawn(job)
-            self.depth += 1
+            self.in_place.append(job)
             try:
                 if job.mode is ASYNC:
                     self.run(job.run_async())
                 else:
                     job.run()
             finally:
-                self.depth -= 1
+                self.in_place.pop()
             job = job.finish()
 
     def release(self) -> None:

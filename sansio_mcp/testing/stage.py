@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from ..app.app import App
-from ..engine import system
 from ..wire.errors import Misuse
 from ..work.scheduler import Scheduler
 from .exchange import Caller
@@ -19,11 +18,11 @@ from .running import RunAsync, Runner
 _PATIENCE = 86_400.0
 # The clock jumps only after this many turns of the test's loop in which nothing was sent or received.
 _QUIET_TURNS = 20
-# Tasks that an adapter runs take real time, so a jump of the clock then takes this long.
-_REAL_PAUSE = 0.02
 
 
 class Stage:
+    """One Pair's links, its runner and its app's hosting. `work` gives each a turn until all are quiet."""
+
     def __init__(self, app: App | None, caller: Caller, run: RunAsync | None, loop: Any, raise_errors: bool) -> None:
         self.app, self._caller = app, caller
         self.runner = Runner(run, loop, self._task_ended)
@@ -33,6 +32,7 @@ class Stage:
         self.messages: list[Message] = []
         self.failures: list[BaseException] = []
         self.unraised: deque[BaseException] | None = deque() if raise_errors else None
+        self._meanwhile: Callable[[], object] | None = None
         self._woken = False
         self._activity = 0
         self._sleepers: list[Any] = []  # futures of the loop, which are finished by any activity
@@ -63,6 +63,28 @@ class Stage:
             for now, sender, line in self.messages
         )
 
+    # In the midst of a handler
+
+    def meanwhile(self, function: Callable[[], object]) -> None:
+        self._meanwhile = function
+        if self.background is not None:
+            self.background.when_woken = self._handler_reported  # a task reports to the background, not to a link
+
+    def server_woken(self) -> None:
+        loop = self.runner.loop
+        if loop is not None and not loop.is_closed():
+            loop.call_soon_threadsafe(self.work)
+        if self._meanwhile is not None and any(it.connection.posted for it in self.engines()):
+            self._handler_reported()
+
+    def _handler_reported(self) -> None:
+        # Notices and the bookkeeping of tasks cause the same wakings as a handler does.
+        is_bookkeeping = self.background is not None and self.background.scheduler.settling
+        if self._meanwhile is not None and self.runner.in_handler and not is_bookkeeping:
+            function, self._meanwhile = self._meanwhile, None
+            self.work()
+            function()
+
     # Time
 
     @property
@@ -90,7 +112,7 @@ class Stage:
         """As `work`, and raises a handler's exception if that was asked for, unless a handler is the caller."""
         self.work()
         for stage in self._on_clock:
-            if stage.unraised and not stage.runner.depth:
+            if stage.unraised and not stage.runner.in_place:
                 raise stage.unraised.popleft()
 
     def work(self) -> None:
@@ -179,8 +201,9 @@ class Stage:
         while not done() and self.now < end:
             if self._handlers_wait:
                 raise Misuse("A handler is waiting for the test's loop, so use connect_async() and await the call.")
-            if any(it.app is not None and it.app.shared.begun for it in self._on_clock):
-                system.sleep(_REAL_PAUSE)
+            for stage in self._on_clock:
+                if stage.app is not None and stage.app.shared.begun:
+                    stage.app.shared.give_time()  # an adapter runs its tasks, on the real clock
             self._move_clock(min(end, self._deadline()))
             self.settle()
         if timeout is None and not done():

@@ -4,9 +4,11 @@ import json
 import pytest
 from joserfc import jwk
 
+from sansio_mcp import App
 from sansio_mcp.auth import Identity, Introspection
 from sansio_mcp.auth.discovery import read_challenge
 from sansio_mcp.engine.limits import Limits
+from sansio_mcp.http.server import Endpoint
 from sansio_mcp.http.values import HttpRequest, HttpResponse
 from sansio_mcp.wire.errors import ConnectionClosed, Misuse
 from tests.auth.world import ISSUER, KEYS, RESOURCE_METADATA, SERVER, form, new_key, reply
@@ -266,3 +268,22 @@ def test_a_verifier_of_the_users_own_fails_closed_and_logs_no_token(world, caplo
     tokens = ("weak", "nobody", "unknown", "truthy", "secret-token")
     assert [world.present(token, guard).status for token in tokens] == [403, 401, 401, 401, 503]
     assert "KeyError" in caplog.text and "secret-token" not in caplog.text
+
+
+def test_a_request_that_cannot_wait_for_anothers_fetch_of_the_keys_makes_its_own(world):
+    def fetch(request):
+        if request.url == KEYS and not overtaking:
+            overtaking.append("another thread's request comes now")
+            statuses.append(status_of_a_request())
+        return world.perform(request)
+
+    def status_of_a_request():
+        headers = {"host": "mcp.example", "authorization": f"Bearer {world.mint()}", "content-type": "application/json"}
+        exchange = endpoint.open("POST", "https", "/mcp", b"", headers)
+        exchange.receive(b'{"jsonrpc":"2.0","method":"notifications/initialized"}', 0)
+        return exchange.status
+
+    overtaking, statuses = [], []
+    endpoint = Endpoint(App("a").settings, allowed_hosts=["mcp.example"], auth=world.server, fetch=fetch)
+    statuses.append(status_of_a_request())
+    assert (statuses, len(world.to(KEYS))) == ([202, 202], 2)

@@ -196,3 +196,29 @@ def test_an_async_lifespan_is_entered_and_left_in_the_tests_own_task():
         assert tasks == [asyncio.current_task()] * 2
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("options", [{}, {"task": "required"}], ids=["call", "task"])
+def test_time_can_run_out_in_the_midst_of_a_handler(app, version, options):
+    @app.tool(timeout=5, **options)
+    def slow(ctx: Context) -> str:
+        app.ran.append(ctx.cancelled)
+        ctx.progress(1)
+        app.ran.append(ctx.cancelled)
+        return "done"
+
+    with Pair(app, version=version) as pair:
+        pair.meanwhile(lambda: pair.advance(6))
+        assert "after its timeout of 5 s" in pair.call("slow").text
+    assert app.ran == [False, True]
+
+
+def test_meanwhile_is_not_set_off_by_a_notice_that_no_handler_sent(app, version):
+    with Pair(app, version=version) as pair:
+        pair.call("index")
+        pair.listen(toolsListChanged=True)
+        app.ran.clear()
+        pair.meanwhile(lambda: app.ran.append("meanwhile"))
+        app.remove_tool("nap")
+        pair.call("count")
+    assert app.ran[:3] == [0, "meanwhile", 1]

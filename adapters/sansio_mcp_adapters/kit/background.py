@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from contextvars import Context as Variables
 from contextvars import ContextVar
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 from types import MappingProxyType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -31,6 +31,7 @@ from .pool import Pool
 from .pump import Call, Finished, Pump, Runtime
 
 _IDLE_TIME = 5.0
+_PAUSE_FOR_A_PAIR = 0.02
 
 _backgrounds: "WeakKeyDictionary[App, Background]" = WeakKeyDictionary()
 _lock = threading.RLock()
@@ -52,6 +53,7 @@ def attach(service: Service) -> "Background":
 class Background:
     def __init__(self, service: Service) -> None:
         self._shared, self._limits = service.app.shared, service.app.settings.limits
+        self._shared.give_time = partial(sleep, _PAUSE_FOR_A_PAIR)
         self.open(service)
 
     def open(self, service: Service) -> None:

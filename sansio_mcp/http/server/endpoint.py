@@ -9,7 +9,6 @@ from typing import Any, Generic, overload
 from ...engine.events import Event
 from ...engine.server import ServerConnection
 from ...engine.settings import ServerSettings
-from ...engine.system import sleep
 from ...wire.errors import Misuse
 from ...work.channel import Channel
 from ...work.effects import Steps
@@ -157,4 +156,4 @@ def _as_event(connection: ServerConnection, event: Event, variables: Variables, 
 
 
 def _complete_in_place(steps: Steps[None], variables: Variables) -> None:
-    complete(begin(steps, variables), "an Endpoint that has no App", sleep)  # the guard blocks its caller there
+    complete(begin(steps, variables), "an Endpoint that has no App")
