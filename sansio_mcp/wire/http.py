@@ -1,8 +1,16 @@
 """HTTP messages as plain values. Header names are always lower case."""
 
+import re
 from collections.abc import Mapping
 
 import attrs
+
+_LOOPBACK = r"localhost\.?|127(\.\d{1,3}){3}|\[?(::|(0{1,4}:){7})0{0,3}1\]?"
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a name or an address, in lower case and with no port, can only be this machine."""
+    return re.fullmatch(_LOOPBACK, host, re.ASCII) is not None
 
 
 @attrs.frozen

@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from sansio_mcp import Limits, Misuse
 from sansio_mcp.app.service import Service
-from sansio_mcp.http.server.sites import is_loopback
+from sansio_mcp.wire.http import is_loopback
 from sansio_mcp.work.channel import Channel, OpenChannel
 
 from .streams import is_owners_own

@@ -2,7 +2,6 @@
 
 import base64
 import functools
-import ipaddress
 import os
 import socket
 import ssl
@@ -16,6 +15,7 @@ from sansio_mcp import Limits, Misuse
 from sansio_mcp.client.http1 import tunnel
 from sansio_mcp.client.http_values import Origin, Unreachable, split
 from sansio_mcp.client.transport import Stream
+from sansio_mcp.wire.http import is_loopback
 from sansio_mcp.work.effects import Run
 from sansio_mcp.work.scheduler import Operation
 
@@ -57,13 +57,6 @@ def open_socket(streams: Streams, address: tuple[str, int] | str, limits: Limits
         raise Unreachable(f"Cannot connect to {where}: {error}.") from None
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 class Network:
     """`proxy` is a URL, or True for the one that the environment names, or False for none."""
 
@@ -73,7 +66,7 @@ class Network:
     def _proxy_for(self, origin: Origin) -> tuple[Origin, dict[str, str]] | None:
         url = self._proxy or None
         if url is True:
-            if _is_loopback(origin.host) or urllib.request.proxy_bypass(origin.address):
+            if is_loopback(origin.host) or urllib.request.proxy_bypass(origin.address):
                 return None
             proxies = urllib.request.getproxies()
             url = proxies.get("https" if origin.secure else "http") or proxies.get("all")

@@ -4,12 +4,9 @@ import re
 from collections.abc import Iterable
 
 from ...wire.errors import Misuse
+from ...wire.http import is_loopback
 
 _AUTHORITY = r"(?P<name>[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?"
-
-
-def is_loopback(name: str) -> bool:
-    return re.fullmatch(r"localhost\.?|127(\.\d{1,3}){3}|\[?::1\]?", name, re.ASCII) is not None
 
 
 class Sites:
