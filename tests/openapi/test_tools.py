@@ -240,3 +240,17 @@ def test_yaml_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "yaml", None)
     with pytest.raises(ImportError, match=r"\[yaml\]"):
         parse(b"a: 1", "api.yaml")
+
+
+def test_a_key_is_hidden_before_a_long_error_is_cut_short():
+    key = "k" * 100
+    response = HttpResponse(400, {}, f"{'.' * 7950}api_key={key}".encode())
+    result = one(operation(parameter("api_key", "query")), headers={"api_key": key}, reply=response).call()
+    assert "kk" not in result.text
+
+
+@pytest.mark.parametrize("url", ["mqtt://api.test", "https://ada:secret@api.test/v1", "https://api.test:port"])
+def test_one_operations_unusable_server_does_not_stop_the_others(url, caplog):
+    api = Api(document({"/a": {"get": operation(name="a", servers=[{"url": url}]), "put": operation(name="b")}}))
+    assert api.names == ["b"]
+    assert "'a' (GET '/a') is not served" in caplog.text and "secret" not in caplog.text

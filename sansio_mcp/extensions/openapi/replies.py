@@ -1,7 +1,7 @@
 """An API's reply as a tool's result. It goes by what came, whatever the document promised."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,14 +21,15 @@ _ENVELOPE = 4
 
 
 def result_of(
-    request: HttpRequest, response: HttpResponse, limits: Limits, secrets: Iterable[str] = ()
+    request: HttpRequest, response: HttpResponse, limits: Limits, secrets: Sequence[str] = ()
 ) -> types.CallToolResult:
+    """`secrets` are the `name=value` pairs of the request's URL that the model must not see."""
+
     def shown(text: str) -> types.TextContent:
-        for secret in secrets:
-            text = text.replace(secret, f"{secret.partition('=')[0]}=...")
-        return types.TextContent(text)
+        return types.TextContent(_without(secrets, text))
 
     status, text = response.status, _text_of(response)
+    text = text and _without(secrets, text)  # before it is cut short, which could leave half of a secret
     if not 200 <= status < 300 or not response.body:
         names = _TELLING + _DESCRIBING if request.method in ("HEAD", "OPTIONS") else _TELLING
         lines = [f"The API replied with HTTP {status}."]
@@ -41,12 +42,18 @@ def result_of(
         return types.CallToolResult([shown("\n".join(lines))], is_error=status >= 300 and status not in (303, 304))
 
     media_type = essence(response.headers.get("content-type", "")) or BINARY
-    result = types.CallToolResult([_binary(request, response.body, media_type) if text is None else shown(text)])
+    result = types.CallToolResult([_binary(request, response.body, media_type) if text is None else types.TextContent(text)])
     if text is not None and is_json(media_type):
-        result.structured_content = _data_of(shown(text).text, limits)
+        result.structured_content = _data_of(text, limits)
     if "link" in response.headers:
         result.content.append(shown(f"link: {response.headers['link']}"))
     return result
+
+
+def _without(secrets: Sequence[str], text: str) -> str:
+    for secret in secrets:
+        text = text.replace(secret, f"{secret.partition('=')[0]}=...")
+    return text
 
 
 def _text_of(response: HttpResponse) -> str | None:

@@ -193,7 +193,11 @@ def _own_url(operation: Operation, url: str) -> str:
     if (own := first_server(operation.definition)) is None:
         return url
     own = urljoin(url, own)
-    if "?" in own or "#" in own or split(own)[0] != split(url)[0]:
+    try:
+        origin, _ = split(own)
+    except Misuse:
+        raise Unconvertible("its server has no http or https URL that can be used") from None
+    if "?" in own or "#" in own or origin != split(url)[0]:
         raise Unconvertible(f"its server {own!r} is not the API's, whose credentials it would be sent")
     return own
 
