@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from sansio_mcp_adapters.cli.values import convert, properties
+from sansio_mcp_adapters.cli.values import convert, kind, properties, required
 from sansio_mcp_adapters.threads import connect
 from tests.auth.processes import HERE as AUTH
 from tests.auth.processes import await_listener, issuer, running  # noqa: F401
@@ -210,3 +210,11 @@ def test_serve_imports_no_client():
     assert not [
         name for name in ("cli.commands", "cli.terminal", "gateway", "sansio_mcp.client") if name in done.stderr
     ]
+
+
+@pytest.mark.parametrize("malformed", [True, 5, "a", {"a": 1}])
+def test_a_schema_with_malformed_keywords_can_still_be_shown_and_filled(malformed):
+    field = {"anyOf": malformed, "enum": malformed}
+    schema = {"properties": {"a": field, "b": {"type": "array", "items": field}}, "required": malformed}
+    assert [kind(it) for it in properties(schema).values()] == ["any", "[any]"]
+    assert (required(schema), convert("1", properties(schema)["a"])) == ([], 1)

@@ -158,7 +158,7 @@ def _list(client: Client, options: argparse.Namespace, terminal: Terminal) -> No
         return _json({"tools": tools, "resources": resources, "resourceTemplates": templates, "prompts": prompts})
 
     def signature(tool: types.Tool) -> str:
-        required = tool.input_schema.get("required") or ()
+        required = values.required(tool.input_schema)
         fields = values.properties(tool.input_schema).items()
         return " ".join([tool.name, *(operand(name, values.kind(it), name in required) for name, it in fields)])
 

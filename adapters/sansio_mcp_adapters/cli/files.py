@@ -7,6 +7,8 @@ from typing import Any
 
 from sansio_mcp import Misuse, types
 
+from .values import is_base64
+
 
 def argument(name: str, text: str, field: Any) -> str:
     """`@file` stands for the file's text, or its base64 if the schema says so. `@-` is stdin, and `@@` is `@`."""
@@ -14,19 +16,12 @@ def argument(name: str, text: str, field: Any) -> str:
         return text.removeprefix("@")
     try:
         data = sys.stdin.buffer.read() if text == "@-" else Path(text[1:]).expanduser().read_bytes()
-        return base64.b64encode(data).decode() if _is_base64(field) else data.decode("utf-8-sig")
+        return base64.b64encode(data).decode() if is_base64(field) else data.decode("utf-8-sig")
     except (OSError, RuntimeError) as error:
         cause = getattr(error, "strerror", error)
         raise Misuse(f"{name}: cannot read {text[1:]!r}: {cause}. Write @@ for text that starts with @.") from None
     except UnicodeDecodeError:
         raise Misuse(f"{name}: {text[1:]!r} is not UTF-8, and the schema asks for text, not base64.") from None
-
-
-def _is_base64(field: Any) -> bool:
-    if not isinstance(field, dict):
-        return False
-    says_so = field.get("contentEncoding") == "base64" or field.get("format") in ("byte", "base64")
-    return says_so or any(map(_is_base64, field.get("anyOf") or ()))
 
 
 def check_output(path: Path) -> None:

@@ -96,7 +96,7 @@ class Terminal(logging.Handler):
                 if question.mode == "url":
                     self.write(f"To go on, open this address yourself: {one_line(question.url)}\n")
                 for name, field in fields.items():
-                    content |= self._fill(name, field, name in (schema.get("required") or ()))
+                    content |= self._fill(name, field, name in values.required(schema))
                 agreed = self._read("Send this? [y/N] " if fields else "Accept? [y/N] ").strip().lower() in ("y", "yes")
             except EOFError:
                 self.write("\n")

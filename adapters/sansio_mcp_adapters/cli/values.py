@@ -16,6 +16,16 @@ def properties(schema: Any) -> dict[str, Any]:
     return {name: _resolved(it, schema, 8) for name, it in found.items()} if isinstance(found, dict) else {}
 
 
+def required(schema: Any) -> list[Any]:
+    return _listed(schema, "required")
+
+
+def _listed(schema: Any, keyword: str) -> list[Any]:
+    """A server's schema may hold anything, and what is not a list counts as absent."""
+    value = schema.get(keyword)
+    return value if isinstance(value, list) else []
+
+
 def _resolved(field: Any, root: Any, depth: int) -> dict[str, Any]:
     if not isinstance(field, dict) or not depth:
         return {}
@@ -24,8 +34,8 @@ def _resolved(field: Any, root: Any, depth: int) -> dict[str, Any]:
         for key in field["$ref"].split("/")[1:]:
             target = target.get(key) if isinstance(target, dict) else None
         return _resolved(target, root, depth - 1) | field
-    branches = field.get("anyOf") or field.get("oneOf")
-    if not isinstance(branches, list):
+    branches = _listed(field, "anyOf") or _listed(field, "oneOf")
+    if not branches:
         return field
     return field | {"anyOf": [_resolved(it, root, min(depth - 1, 2)) for it in branches]}
 
@@ -34,17 +44,25 @@ def _types(field: Any) -> list[str]:
     own = field.get("type")
     if own is not None:
         return list(map(str, own)) if isinstance(own, list) else [str(own)]
-    return [name for it in field.get("anyOf") or () if isinstance(it, dict) for name in _types(it)]
+    return [name for it in _listed(field, "anyOf") if isinstance(it, dict) for name in _types(it)]
 
 
 def _choices(field: Any) -> list[Any]:
-    listed = field.get("enum")
-    branches = field.get("anyOf") or ()
-    titled = [it["const"] for it in branches if isinstance(it, dict) and "const" in it]
-    return listed if isinstance(listed, list) else titled if len(titled) == len(branches) else []
+    """An enum, or a union of constants, which is how choices are given titles."""
+    branches = _listed(field, "anyOf")
+    constants = [it["const"] for it in branches if isinstance(it, dict) and "const" in it]
+    return _listed(field, "enum") or (constants if len(constants) == len(branches) else [])
+
+
+def is_base64(field: Any) -> bool:
+    if not isinstance(field, dict):
+        return False
+    says_so = field.get("contentEncoding") == "base64" or field.get("format") in ("byte", "base64")
+    return says_so or any(map(is_base64, _listed(field, "anyOf")))
 
 
 def kind(field: Any) -> str:
+    """What to type, for a person to read: `integer`, `red|green` or `[string]`."""
     if _types(field) == ["array"] and isinstance(field.get("items"), dict):
         return f"[{kind(field['items'])}]"
     return "|".join(map(str, _choices(field) or _types(field))) or "any"
