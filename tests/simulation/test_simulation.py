@@ -12,14 +12,20 @@ from tests.simulation.plants import PLANTS
 from tests.simulation.world import World
 
 
-def test_every_invariant_holds_after_every_step():
+def counts_of(kind, seeds):
+    """What happened in that many worlds, each of which must keep every invariant."""
     counts = Counter()
-    for seed in range(30):
-        world = World(seed)
+    for seed in range(seeds):
+        world = kind(seed)
         try:
             counts += world.run().counts
         except Broken as broken:
             pytest.fail(world.report(broken, last=200))
+    return counts
+
+
+def test_every_invariant_holds_after_every_step():
+    counts = counts_of(World, 30)
     # Runs in which nothing went wrong, or nothing went right, would prove little.
     faults = ["drops", "restarts", "rotations", "store failures", "rogue attempts", "cancelled", "approved actions"]
     assert all(counts[name] for name in faults), counts
@@ -27,13 +33,7 @@ def test_every_invariant_holds_after_every_step():
 
 
 def test_every_invariant_holds_through_gateways():
-    counts = Counter()
-    for seed in range(40):
-        world = GatewayWorld(seed)
-        try:
-            counts += world.run().counts
-        except Broken as broken:
-            pytest.fail(world.report(broken, last=200))
+    counts = counts_of(GatewayWorld, 40)
     assert all(counts[name] for name in ["gateways 2 deep", "cancelled", "questions", "log lines", "notices"]), counts
     assert counts["answered"] > counts["conversations"] * 0.75, counts
 
