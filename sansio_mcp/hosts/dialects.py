@@ -12,7 +12,7 @@ _BOUNDS = frozenset({"minimum", "maximum", "minItems", "maxItems"})
 
 @attrs.frozen(kw_only=True)
 class Dialect:
-    """One provider's rules, in or out of its strict mode. None stands for anything."""
+    """One provider's rules, in or out of its strict mode. A field that is None sets no rule."""
 
     provider: str
     strict: bool = False
@@ -45,7 +45,7 @@ OPENAI_STRICT = attrs.evolve(
     },
 )
 ANTHROPIC = Dialect(provider="Anthropic", argument_name=r"[A-Za-z0-9_.-]{1,64}")
-# It takes some patterns too, but does not say exactly which, and one that it refuses fails the whole request.
+# Anthropic takes some patterns too, but does not say exactly which, and one that it refuses fails the whole request.
 ANTHROPIC_STRICT = attrs.evolve(
     ANTHROPIC,
     strict=True,

@@ -21,7 +21,8 @@ _ANNOTATIONS = frozenset({"title", "description"})
 # Without one of these a strict model could not write the value at all.
 _SHAPING = ("allOf", "prefixItems", "patternProperties", "dependentSchemas", "then", "else")
 _LOOKAROUND = re.compile(r"\(\?<?[=!]|\\[1-9kpP]")
-_LONG_ENUM = 250
+_LONG_ENUM = 250  # with more choices than this, OpenAI bounds an enum's characters
+_TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
 
 @attrs.define
@@ -45,7 +46,7 @@ class Fitted:
         self._normal, self._dialect = normal, dialect
         self.obstacles: list[Finding] = []
         self._nullable: dict[str | None, bool] = {}  # by reference, since many properties may share a large union
-        self._in_order, self._circular = _sorted(normal.definitions)
+        self._in_order, self._circular = _in_order_of_use(normal.definitions)
         self.schema = self._fit(normal.root, "")
         definitions = {name: self._fit(it, normal.paths[name]) for name, it in normal.definitions.items()}
         if not dialect.required_recursion:
@@ -120,6 +121,7 @@ class Fitted:
         return schema
 
     def _closed(self, schema: Json, given: Json, path: str) -> Json:
+        """An object as strict mode wants it: no other properties and, for some providers, none that is optional."""
         properties, required = dict(schema.get("properties", {})), schema.get("required", [])
         # An object that names no properties is a map, unless it is the root of a tool with no arguments.
         extra = given.get("additionalProperties", not properties and given is not self._normal.root)
@@ -130,7 +132,7 @@ class Fitted:
                 original = given["properties"][name]
                 if not self._may_be_null(original):
                     properties[name] = _or_null(properties[name])
-                elif original.get("default", ...) is not None:
+                elif "default" not in original or original["default"] is not None:
                     cause = "null and leaving it out may differ, and strict mode has only null"
                     self._obstacle("optional-null", f"{path}/properties/{name}", cause, 'add "default": null')
             required = list(properties)
@@ -143,6 +145,7 @@ class Fitted:
         return _names_null(schema) or self._nullable.get(reference, False) or any(map(self._may_be_null, members))
 
     def _loosen(self, definition: Json) -> None:
+        """Make optional each property that leads into a circle of references."""
         for it in walk(definition):
             if "required" in it:
                 properties = it.get("properties", {})
@@ -155,9 +158,7 @@ class Fitted:
     def _measure(self, definitions: dict[str, Json]) -> Size:
         """Providers do not say whether a definition counts once or at each use, so where it matters it is at each."""
         size = Size(characters=sum(map(len, definitions)))
-        inner: dict[str, Size] = {}
-        for name, schema in [*((it, definitions[it]) for it in (*self._in_order, *self._circular)), ("", self.schema)]:
-            own = inner[name] = Size(levels=_levels(schema, inner))
+        for schema in (*definitions.values(), self.schema):
             for it in walk(schema):
                 properties, choices = it.get("properties", {}), it.get("enum", ())
                 letters = sum(len(str(choice)) for choice in choices)
@@ -166,16 +167,14 @@ class Fitted:
                 size.characters += letters + sum(map(len, properties))
                 if len(choices) > _LONG_ENUM:
                     size.long_enum_characters = max(size.long_enum_characters, letters)
-                used = inner.get(it.get("$ref", DEFS + "?").removeprefix(DEFS), Size())
-                own.optional += len(properties.keys() - it.get("required", ())) + used.optional
-                own.unions += ("anyOf" in it or len(types_of(it)) > 1) + used.unions
-        return attrs.evolve(size, levels=own.levels, optional=own.optional, unions=own.unions)
+        measured: dict[str, Size] = {}
+        for name in (*self._in_order, *self._circular):
+            measured[name] = _size_at_each_use(definitions[name], measured)
+        root = _size_at_each_use(self.schema, measured)
+        return attrs.evolve(size, levels=root.levels, optional=root.optional, unions=root.unions)
 
 
-_TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
-
-
-def _sorted(definitions: dict[str, Json]) -> tuple[list[str], set[str]]:
+def _in_order_of_use(definitions: dict[str, Json]) -> tuple[list[str], set[str]]:
     """The definitions that lead to no circle, each after those that it uses; and the others."""
     sorter = TopologicalSorter({name: references_in(it) for name, it in definitions.items()})
     with suppress(CycleError):
@@ -187,9 +186,28 @@ def _sorted(definitions: dict[str, Json]) -> tuple[list[str], set[str]]:
     return in_order, definitions.keys() - in_order
 
 
+def _size_at_each_use(schema: Json, definitions: dict[str, Size]) -> Size:
+    """Its levels, optional properties and unions, with those of a definition counted wherever that is used."""
+    size = Size(levels=_levels(schema, definitions))
+    for it in walk(schema):
+        size.optional += len(it.get("properties", {}).keys() - it.get("required", ()))
+        if "anyOf" in it or len(types_of(it)) > 1:
+            size.unions += 1
+        if "$ref" in it:
+            target = _size_of_target(it, definitions)
+            size.optional += target.optional
+            size.unions += target.unions
+    return size
+
+
+def _size_of_target(schema: Json, definitions: dict[str, Size]) -> Size:
+    """A definition in a circle may not have been measured yet, and then counts as empty."""
+    return definitions.get(schema["$ref"].removeprefix(DEFS), Size())
+
+
 def _levels(schema: Json, definitions: dict[str, Size]) -> int:
     if "$ref" in schema:
-        return definitions.get(schema["$ref"].removeprefix(DEFS), Size()).levels
+        return _size_of_target(schema, definitions).levels
     inside = [*schema.get("properties", {}).values(), *([schema["items"]] if "items" in schema else ())]
     members = [member for key in LISTING_KEYWORDS for member in schema.get(key, ())]
     return max([0, *(1 + _levels(it, definitions) for it in inside), *(_levels(it, definitions) for it in members)])
@@ -198,7 +216,7 @@ def _levels(schema: Json, definitions: dict[str, Size]) -> int:
 def _names_null(schema: Json) -> bool:
     if "enum" in schema:
         return None in schema["enum"]
-    return "null" in types_of(schema) or schema.get("const", ...) is None
+    return "null" in types_of(schema) or ("const" in schema and schema["const"] is None)
 
 
 def _or_null(schema: Json) -> Json:
@@ -230,9 +248,15 @@ def _describes(schema: Json, value: Json, normal: Normal) -> bool:
         return False
     for name, item in value.items():
         for it in normal.alternatives([schema["properties"][name]], ()):
-            if item is not None and item not in it.get("enum", [it.get("const", item)]):
+            if item is not None and not _is_among_choices(item, it):
                 return False
     return True
+
+
+def _is_among_choices(value: Any, schema: Json) -> bool:
+    if "enum" in schema:
+        return value in schema["enum"]
+    return "const" not in schema or bool(value == schema["const"])
 
 
 def review(tool: Tool, dialect: Dialect) -> list[Finding]:
@@ -243,13 +267,14 @@ def review(tool: Tool, dialect: Dialect) -> list[Finding]:
     findings = [it for it in normal.findings if dialect.provider in _REFUSED_BY[it.rule]]
     if not re.fullmatch(dialect.tool_name, tool.name):
         findings.append(Finding("tool-name", "", f"its name does not match {dialect.tool_name}", "rename it"))
-    for name in normal.root["properties"] if dialect.argument_name else ():
-        if not re.fullmatch(str(dialect.argument_name), name):
+    for name in normal.root["properties"]:
+        if dialect.argument_name and not re.fullmatch(dialect.argument_name, name):
             cause = f"the argument {name[:100]!r} does not match {dialect.argument_name}"
             findings.append(Finding("argument-name", "/properties", cause, "rename it"))
     return findings
 
 
+# The providers that refuse each kind of finding.
 _REFUSED_BY = {
     "root-type": ("OpenAI", "Anthropic", "Gemini"),
     "root-union": ("OpenAI", "Anthropic"),

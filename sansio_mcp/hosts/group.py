@@ -76,15 +76,15 @@ class Member:
     session: Session | None = None
     tools: dict[str, types.Tool] = attrs.Factory(dict)  # as last listed, by the group's name for each
     listings: int = 0  # how many are under way
-    followed: bool = False
-    delay: float = 0.0
+    followed: bool = False  # whether we are listening for changes to its tools
+    delay: float = 0.0  # between tries, while it fails
     retry_at: float = 0.0
 
 
 class Group:
     """The servers together. A runtime drives a Group as it does one client's Driver."""
 
-    transport = None
+    transport = None  # a runtime asks a Driver for this; the group has no connection of its own
 
     def __init__(
         self,
@@ -145,7 +145,10 @@ class Group:
         return self._names.server_of(name)
 
     def list_tools(self, *, fresh: bool = False) -> Operation[list[types.Tool]]:
-        """Of each server that answers, in the order of the servers. `fresh` also waits for those that have failed."""
+        """The tools of every server that answers, each named `server_tool`, in the order of the servers.
+
+        `fresh` ignores cached lists, and also waits for the servers that have failed before.
+        """
         yield from self._refresh(list(self.members.values()), fresh)
         working = [it for it in self.members.values() if it.failure is None]
         return [replace(tool, name=name) for it in working for name, tool in it.tools.items()]
@@ -153,7 +156,7 @@ class Group:
     def call_tool(
         self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]
     ) -> Operation[types.CallToolResult]:
-        """Only a tool that its server lists, and that the config file allows, can be called."""
+        """Call a tool by the name that `list_tools` gave it. One that the config file denies cannot be called."""
         member = self.members.get(self._names.server_of(name) or "")
         if member is not None and name not in member.tools:
             yield from self._refresh([member], fresh=member.failure is None)
@@ -165,7 +168,10 @@ class Group:
         return (yield from self.run_on(member, steps))
 
     def answer(self, call: ToolCall, **options: Unpack[CallOptions]) -> Operation[types.CallToolResult]:
-        """Make a model's call. If it cannot be made, or the server fails, that is a result with `is_error`."""
+        """Make a model's call. The model's mistakes and the server's failures are results with `is_error`.
+
+        A mistake of the host's own, as in a callback, raises.
+        """
         try:
             return (yield from self.call_tool(call.name, call.arguments, **options))
         except InputNeeded:

@@ -39,7 +39,7 @@ def map_children(schema: Json, path: str, change: Callable[[Any, str], Any]) -> 
 def walk(schema: Json) -> Iterator[Json]:
     """A normal schema and all that is inside it, without following references."""
     found = [schema]
-    for it in found:
+    for it in found:  # which grows meanwhile
         yield it
         map_children(it, "", lambda child, _: found.append(child))
 
@@ -142,7 +142,7 @@ class Normal:
                 self._found("reference", path, f"{reference[:200]!r} is not in the schema", "put it in `$defs`")
                 return None
             name = re.sub(r"[^A-Za-z0-9_]", "_", steps[-1] if steps else "") or "root"
-            # The others end in their number, so no two are the same.
+            # A definition keeps its own name if it can. Every other name ends in a number, so no two are the same.
             plain = reference == DEFS + name and not re.search(r"_[0-9]+\Z", name)
             self._names[reference] = name if plain else f"{name}_{len(self._names)}"
             self._wanted.append((reference, target))
@@ -156,7 +156,7 @@ class Normal:
             if key in self._original:
                 self._found("root-union", f"/{key}", f"the root has `{key}`", "move it into a property")
         always = self.alternatives([root], ("allOf",))
-        offered: dict[str, dict[bytes, Json]] = {}
+        offered: dict[str, dict[bytes, Json]] = {}  # each property's distinct schemas, by their JSON
         plain: Json = {}
         for part in self.alternatives([root], _COMBINING):
             for name, it in part.get("properties", {}).items():
@@ -171,9 +171,11 @@ class Normal:
             required += [name for name in needs[0] if all(name in other for other in needs)]
             if all(needs) and any(other != needs[0] for other in needs):
                 plain = with_note(plain, f"Give one of these sets of arguments: {json.encode(needs).decode()}")
-        choices = {name: [it for it in kinds.values() if it] or [{}] for name, kinds in offered.items()}
-        plain["properties"] = {name: it[0] if len(it) == 1 else {"anyOf": it} for name, it in choices.items()}
-        return plain | {"type": "object"} | ({"required": list(dict.fromkeys(required))} if required else {})
+        plain["properties"] = {name: _any_of(list(kinds.values())) for name, kinds in offered.items()}
+        plain["type"] = "object"
+        if required:
+            plain["required"] = list(dict.fromkeys(required))
+        return plain
 
     def _required_by(self, schema: Json) -> list[str]:
         return [name for part in self.alternatives([schema], ("allOf",)) for name in part.get("required", ())]
@@ -187,6 +189,12 @@ class Normal:
                     used[name] = self.definitions[name]
                     reached.append(used[name])
         self.definitions = used
+
+
+def _any_of(schemas: list[Json]) -> Json:
+    """An empty schema says nothing to a model, so it is kept only if there is no other."""
+    telling = [it for it in schemas if it] or [{}]
+    return telling[0] if len(telling) == 1 else {"anyOf": telling}
 
 
 def references_in(schema: Json) -> list[str]:

@@ -12,7 +12,7 @@ _PDF = "application/pdf"
 _COMMON_MEDIA = frozenset({"image/png", "image/jpeg", "image/webp", _PDF})
 
 
-def _ended(calls: list[ToolCall], cut_short: bool) -> list[ToolCall]:
+def _with_last_refused(calls: list[ToolCall], cut_short: bool) -> list[ToolCall]:
     """The arguments of a call that ran out of tokens may be valid JSON, so only the response shows that."""
     if not (calls and cut_short):
         return calls
@@ -21,9 +21,9 @@ def _ended(calls: list[ToolCall], cut_short: bool) -> list[ToolCall]:
 
 
 class _OpenAITools(Toolset):
-    dialect, strict_dialect = dialects.OPENAI, dialects.OPENAI_STRICT
-    media_types, media_size = _COMMON_MEDIA | {"image/gif"}, 20 * MIB
-    marks_errors = False
+    _dialect, _strict_dialect = dialects.OPENAI, dialects.OPENAI_STRICT
+    _media_types, _media_size = _COMMON_MEDIA | {"image/gif"}, 20 * MIB
+    _marks_errors = False
 
     def _function(self, offer: Offer) -> Json:
         # `strict` is always given, because the Responses API would otherwise make the schema strict by itself.
@@ -36,7 +36,7 @@ class _OpenAITools(Toolset):
 
 
 class ResponsesTools(_OpenAITools):
-    """For OpenAI's Responses API."""
+    """MCP tools for OpenAI's Responses API. Add what `messages` gives to the next request's `input`."""
 
     def _define(self, offer: Offer) -> Json:
         return {"type": "function", **self._function(offer)}
@@ -44,7 +44,7 @@ class ResponsesTools(_OpenAITools):
     def _calls_in(self, response: Mapping[str, Any]) -> list[ToolCall]:
         items = [it for it in response["output"] if it["type"] == "function_call"]
         calls = [self.call(it["name"], it["arguments"], it["call_id"]) for it in items]
-        return _ended(calls, any(it.get("status") == "incomplete" for it in items[-1:]))
+        return _with_last_refused(calls, bool(items) and items[-1].get("status") == "incomplete")
 
     def _messages(self, answers: list[Answer]) -> list[Json]:
         return [
@@ -65,7 +65,7 @@ class ResponsesTools(_OpenAITools):
 
 
 class ChatTools(_OpenAITools):
-    """For OpenAI's Chat Completions API, and the many that copy it."""
+    """MCP tools for OpenAI's Chat Completions API, and for the many APIs that copy it."""
 
     def _define(self, offer: Offer) -> Json:
         return {"type": "function", "function": self._function(offer)}
@@ -74,7 +74,7 @@ class ChatTools(_OpenAITools):
         choice = response["choices"][0]
         items = [it for it in choice["message"].get("tool_calls") or () if "function" in it]
         calls = [self.call(it["function"]["name"], it["function"].get("arguments"), it["id"]) for it in items]
-        return _ended(calls, choice.get("finish_reason") == "length")
+        return _with_last_refused(calls, choice.get("finish_reason") == "length")
 
     def _messages(self, answers: list[Answer]) -> list[Json]:
         """A tool's message holds only text, so media follow in a user's message, after every call has its reply."""
@@ -94,11 +94,11 @@ class ChatTools(_OpenAITools):
 
 
 class AnthropicTools(Toolset):
-    """For Anthropic's Messages API."""
+    """MCP tools for Anthropic's Messages API."""
 
-    dialect, strict_dialect = dialects.ANTHROPIC, dialects.ANTHROPIC_STRICT
-    media_types, media_size = _COMMON_MEDIA | {"image/gif"}, 5 * MIB
-    marks_errors = True
+    _dialect, _strict_dialect = dialects.ANTHROPIC, dialects.ANTHROPIC_STRICT
+    _media_types, _media_size = _COMMON_MEDIA | {"image/gif"}, 5 * MIB
+    _marks_errors = True
 
     def _define(self, offer: Offer) -> Json:
         tool: Json = {"name": offer.name, "description": offer.description, "input_schema": offer.schema}
@@ -108,7 +108,8 @@ class AnthropicTools(Toolset):
         blocks = response["content"]
         items = [it for it in blocks if it["type"] == "tool_use"]
         calls = [self.call(it["name"], it["input"], it["id"]) for it in items]
-        return _ended(calls, response.get("stop_reason") == "max_tokens" and blocks[-1:] == items[-1:])
+        ends_in_call = bool(items) and blocks[-1] is items[-1]
+        return _with_last_refused(calls, ends_in_call and response.get("stop_reason") == "max_tokens")
 
     def _messages(self, answers: list[Answer]) -> list[Json]:
         blocks = [
@@ -130,14 +131,15 @@ class AnthropicTools(Toolset):
 
 
 class GeminiTools(Toolset):
-    """For Gemini's generateContent."""
+    """MCP tools for Gemini's generateContent. Add what `messages` gives to the next request's `contents`."""
 
-    dialect = dialects.GEMINI
-    media_types, media_size = _COMMON_MEDIA, 20 * MIB
-    marks_errors = True
+    _dialect = dialects.GEMINI
+    _media_types, _media_size = _COMMON_MEDIA, 20 * MIB
+    _marks_errors = True
 
     @property
     def definitions(self) -> list[Any]:
+        """What to pass as `tools` in each request: one tool that declares every function."""
         declarations = super().definitions
         return [{"functionDeclarations": declarations}] if declarations else []
 
@@ -145,10 +147,13 @@ class GeminiTools(Toolset):
         return {"name": offer.name, "description": offer.description, "parametersJsonSchema": offer.schema}
 
     def _calls_in(self, response: Mapping[str, Any]) -> list[ToolCall]:
-        # A prompt that is blocked has no candidate, and a reply that is blocked has no content.
-        first = (response.get("candidates") or [{}])[0]
-        items = [it["functionCall"] for it in first.get("content", {}).get("parts", ()) if "functionCall" in it]
-        return [self.call(it["name"], it.get("args"), it.get("id")) for it in items]
+        # A prompt that is blocked has feedback and no candidate, and a reply that is blocked has no content.
+        has_feedback = "promptFeedback" in response or "prompt_feedback" in response
+        candidates = response.get("candidates") if has_feedback else response["candidates"]
+        content = candidates[0].get("content") if candidates else None
+        # The SDK's own dumps are in snake case, and may hold None for each field that is unset.
+        items = [it.get("functionCall") or it.get("function_call") for it in (content or {}).get("parts") or ()]
+        return [self.call(it["name"], it.get("args"), it.get("id")) for it in items if it]
 
     def _messages(self, answers: list[Answer]) -> list[Json]:
         return [{"role": "user", "parts": [{"functionResponse": self._response(it)} for it in answers]}]

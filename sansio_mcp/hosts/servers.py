@@ -16,17 +16,19 @@ T = TypeVar("T")
 
 
 class _Front:
+    """What the blocking and the async form share."""
+
     _group: Group | None = None
     _is_open = False
 
     @property
     def names(self) -> list[str]:
-        """Of every server, whether or not it works."""
+        """The name of every server, whether or not it works."""
         return list(self._opened().members)
 
     @property
     def failures(self) -> dict[str, Exception]:
-        """Why each server whose tools are left out is so, as of the last listing."""
+        """The error of each server that the last listing left out, by the server's name."""
         return self._opened().failures
 
     def server_of(self, tool: str) -> str | None:
@@ -68,7 +70,7 @@ def _awaited(
 
 
 class Servers(_Front, ABC):
-    """What a blocking `connect_all` gives. Any number of threads may share it."""
+    """Several servers as one list of tools. A blocking `connect_all` gives it, and any threads may share it."""
 
     answer = _blocking(Group.answer)
     call_tool = _blocking(Group.call_tool)
@@ -90,6 +92,7 @@ class Servers(_Front, ABC):
         return self
 
     def close(self) -> None:
+        """Close every server at once. Calls that are open raise ConnectionClosed."""
         self._is_open = False
         if self._group is not None:
             self._stop()
@@ -152,6 +155,8 @@ class AsyncServers(_Front, ABC):
 
 
 class _Borrowed(Client):
+    """A client whose calls go through the group, to one of its servers."""
+
     def __init__(self, servers: Servers, member: Member) -> None:
         self._servers, self._member = servers, member
         self._driver = self._start()
