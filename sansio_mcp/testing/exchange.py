@@ -10,6 +10,7 @@ from ..engine import questions
 from ..engine.client import LISTEN, ClientConnection
 from ..engine.events import Call, Cancelled, Error, Event, InputRequired, Response, StreamChunk
 from ..engine.lifecycle import CANCELLED, DONE, OPEN
+from ..engine.negotiation import TASKS
 from ..engine.projection import plain
 from ..wire.errors import McpError, PeerError
 from ..wire.types import Json
@@ -21,13 +22,16 @@ if TYPE_CHECKING:
 CANCEL: Any = object()
 """In a script of answers: cancel the call instead of answering."""
 
-_TASKS = "io.modelcontextprotocol/tasks"
 _RELATED = "io.modelcontextprotocol/related-task"
 
 
 @attrs.define(repr=False, eq=False)
 class Exchange:
-    """One call, as far as it has got. It is kept up to date as the conversation goes on."""
+    """One call on a Pair, as far as it has got. It is kept up to date as the conversation goes on.
+
+    It ends with a `result`, which is decoded JSON, or an `error`. `chunks` holds its progress, log lines and notices,
+    `asked` every round of its questions, and `task` its id if it has become a task.
+    """
 
     pair: "Pair"
     call: Call  # once it is a task, the request that waits for that
@@ -36,16 +40,17 @@ class Exchange:
     chunks: list[StreamChunk] = attrs.Factory(list)
     asked: list[InputRequired] = attrs.Factory(list)
     task: str | None = None
-    follows_task: bool = False
+    _follows_task: bool = False
 
     @property
     def questions(self) -> dict[str, Json]:
-        """Those that wait for an answer, by key."""
+        """The questions that wait for an answer, by key."""
         asked = () if self.ended else self.asked
         return {key: it for event in asked if _waits(event) for key, it in event.questions.items()}
 
     @property
     def ended(self) -> bool:
+        """Whether it has a result or an error, or was cancelled."""
         return self.call.phase in (DONE, CANCELLED)
 
     @property
@@ -55,10 +60,12 @@ class Exchange:
 
     @property
     def structured(self) -> Any:
+        """The structured content of a tool's result."""
         return self._finished()["structuredContent"]
 
     @property
     def is_error(self) -> bool:
+        """Whether the tool's result says that it failed. An error of the protocol is in `error` instead."""
         return bool(self._finished().get("isError"))
 
     def _finished(self) -> Json:
@@ -76,6 +83,7 @@ class Exchange:
         return self
 
     def cancel(self) -> Self:
+        """Tell the server that the call, or its task, is no longer wanted."""
         self.pair._caller.cancel(self)
         self.pair.settle()
         return self
@@ -175,7 +183,7 @@ class Caller:
     @property
     def with_tasks(self) -> Json:
         capabilities = self.client.capabilities
-        return {**capabilities, "extensions": {**capabilities.get("extensions", {}), _TASKS: {}}}
+        return {**capabilities, "extensions": {**capabilities.get("extensions", {}), TASKS: {}}}
 
     def _about_task(self, method: str, params: Json) -> Call:
         timeout = self.client.limits.call_time
@@ -183,10 +191,10 @@ class Caller:
 
     def _replied(self, exchange: Exchange, response: Response) -> None:
         result = response.result
-        if exchange.follows_task and response.kind == "task":
+        if exchange._follows_task and response.kind == "task":
             exchange.task = result["taskId"]
             exchange.call = self._about_task(LISTEN, {"notifications": {"taskIds": [exchange.task]}})
-        elif exchange.follows_task and "task" in exchange.call.params and "task" in result:
+        elif exchange._follows_task and "task" in exchange.call.params and "task" in result:
             exchange.task = result["task"]["taskId"]
             exchange.call = self._about_task("tasks/result", {"taskId": exchange.task})
         else:
@@ -209,8 +217,10 @@ def _waits(event: InputRequired) -> bool:
 
 
 def answer_to(question: Json | None, answer: Any) -> Any:
+    """One of a script's answers as it goes on the wire. With no `question`, it answers a form that has no fields."""
     method = question["method"] if question else questions.ELICIT
-    if isinstance(answer, questions.SHAPES[method][1]):
+    _, result_type = questions.SHAPES[method]
+    if isinstance(answer, result_type):
         return answer
     if method == questions.SAMPLE:
         return {"role": "assistant", "content": {"type": "text", "text": answer}, "model": "scripted"}

@@ -13,7 +13,7 @@ from .exchange import Exchange
 from .pair import Pair
 
 _NEVER, _AT_START, _AT_QUESTION, _MIDWAY = "never", "before it ran", "at a question", "as it reported progress"
-# Most calls are left to finish. The first is what a failure shrinks to.
+# When a call is cancelled. Most are left to finish, and a failure shrinks towards the first choice.
 _CANCELLATIONS = [*[_NEVER] * 6, _AT_START, _AT_QUESTION, _MIDWAY]
 
 

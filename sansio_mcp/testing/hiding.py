@@ -16,11 +16,11 @@ _WORDS = r"token|secrets?|passw(?:or)?ds?|passphrase|credentials?|authorization|
 _KEYS = r"(?:api|access|private|secret|signing|encryption|license)[-_]?keys?|(?-i:_KEY)|[-_](?:pass|pat|pwd)"
 _NAME = f"{_WORDS}|{_KEYS}"
 _SECRET_NAME = re.compile(rf"(?:{_NAME})$", re.IGNORECASE)
-# Opaque to a client, and may hold anything that the server was told.
+# Sealed state is opaque to a client, and may hold anything that the server was told.
 _SEALED = "requestState"
 # In a schema, these hold values of the property that they describe.
 _SAMPLES = ("default", "const", "examples")
-# The last group of each that took part is the secret.
+# Secrets inside text. In each pattern, the last group that matches is the secret.
 _IN_TEXT = [
     re.compile(pattern)
     for pattern in (

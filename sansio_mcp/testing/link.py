@@ -68,7 +68,7 @@ class Link:
     messages: list[Message] = attrs.Factory(list)
     is_open: bool = True
     _unread: bytes = b""
-    _methods: dict[Any, str] = attrs.Factory(dict)  # of the requests that are owed a reply, by id
+    _methods: dict[Any, str] = attrs.Factory(dict)  # of the client's requests, by id
 
     def write(self, data: bytes) -> None:
         self._unread += data
@@ -100,6 +100,7 @@ class Link:
             self.ended()
 
     def _spoil(self, line: bytes) -> None:
+        """Pass on one of the server's messages, as the first fault for its method has it."""
         if not self.is_open:
             return
         self._note("server", line)

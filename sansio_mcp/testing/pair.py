@@ -37,10 +37,12 @@ _SERVER_HAS = {
 
 
 class Pair:
-    """The server is an App, a ScriptedServer or a Recording. With none, the test plays it: see `requests`.
+    """A client and a server joined in memory, on a clock that moves only when the test moves it.
 
-    In a `with` block, a failing assertion carries the transcript. Async handlers that really wait need `run`, such as
-    `asyncio.run`, or in an async test its asyncio `loop`.
+    The server is an App, a ScriptedServer or a Recording. With none, the test plays the server: see `requests`.
+    `failures` lists the exceptions of handlers that the client saw only as "Internal error"; `raise_errors` raises
+    them. In a `with` block, a failing assertion carries the transcript. Async handlers that really wait need `run`,
+    such as `asyncio.run`, or in an async test its asyncio `loop`.
     """
 
     def __init__(
@@ -68,6 +70,7 @@ class Pair:
             self._scripted = partial(Replaying, Tape(server))
         elif isinstance(server, ScriptedServer):
             self._scripted = server.connection
+        # A client or capabilities of the test's own are left as the test has made them.
         self._starts_tasks = client is None and capabilities is None
         self._follows_tasks = client is None
         self.client = client or ClientConnection(
@@ -132,7 +135,7 @@ class Pair:
             else:
                 params["task"] = {}
         exchange = self._caller.request("tools/call", params, **options)
-        exchange.follows_task = self._follows_tasks
+        exchange._follows_task = self._follows_tasks
         return exchange
 
     def listen(self, **filter: Any) -> Exchange:
@@ -168,14 +171,15 @@ class Pair:
 
     @property
     def requests(self) -> list[Request]:
-        """Those that the server has yet to answer."""
+        """The requests that the server has yet to answer. A test that plays it ends them on `pair.server`."""
         return [it for end in self._stage.engines() for it in end.connection.open_requests if it.phase is OPEN]
 
     def hold(self) -> None:
         """Keep handlers from running until `release`, as if they were slow."""
-        self._stage.runner.held = self._stage.runner.held or []
+        self._stage.runner.hold()
 
     def release(self) -> None:
+        """Run the handlers that `hold` has kept back."""
         self._stage.runner.release()
         self.settle()
 
@@ -264,6 +268,7 @@ class Pair:
 
     @property
     def transcript(self) -> str:
+        """Every message so far, a line each, with its time and direction."""
         return self._stage.transcript
 
     def __enter__(self) -> Self:

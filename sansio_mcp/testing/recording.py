@@ -28,9 +28,10 @@ class _File(_Header):
 
 
 class Recording:
-    """Give its `trace` to one client's `connect`, and save its `dump`. Give what `load` makes of that to a Pair.
+    """A conversation with a real server, which a Pair can play back in place of that server.
 
-    `secrets` are hidden, besides those that their name or shape gives away.
+    To record, pass `trace=recording.trace` to one client's `connect`, and save what `dump` gives. To play it back,
+    use `Pair(Recording.load(data))`. `secrets` are hidden, besides those that their name or shape gives away.
     """
 
     def __init__(self, *, secrets: Iterable[str] = ()) -> None:
@@ -40,7 +41,7 @@ class Recording:
         self.entries: list[Entry] = []
 
     def trace(self, direction: Literal["sent", "received"], message: bytes) -> None:
-        """What is not JSON-RPC, such as a banner, is left out."""
+        """Note one message. What is not JSON-RPC, such as a banner, is left out."""
         try:
             value = json.decode(message)
         except ValueError:
@@ -58,7 +59,7 @@ class Recording:
 
     @classmethod
     def load(cls, data: bytes | str) -> Self:
-        """From the contents of a file that `dump` made."""
+        """Read back what `dump` gave."""
         if not isinstance(data, bytes | str):
             raise Misuse(f"Recording.load takes a file's contents, as from read_bytes(), not a {type(data).__name__}.")
         recording = cls()

@@ -14,7 +14,7 @@ from .hiding import fits
 from .link import as_object
 from .recording import Entry, Recording
 
-# They say who the client is or what it wants to hear, and may be repeated on each connection.
+# These requests say who the client is or what it wants to hear, and may be repeated on each connection.
 _OF_THE_CONNECTION = ("server/discover", "initialize", "ping", "logging/setLevel")
 
 
@@ -39,6 +39,7 @@ def _meta(members: Json) -> Json:
 
 
 def _substance(request: Json) -> Json:
+    """The parameters by which a request is matched."""
     return {key: it for key, it in _params(request).items() if key != "_meta"}
 
 
@@ -79,7 +80,7 @@ class Tape:
         self._unplayed = deque(it for it in self._scenes if it.request["method"] not in _OF_THE_CONNECTION)
 
     def scene_for(self, request: Json) -> _Scene | None:
-        """Each is played once, in order. The last is played again only if its request changes nothing."""
+        """Scenes that match are played once each, in order. The last is repeated only if it changes nothing."""
         method, substance = request["method"], _substance(request)
         if method in _OF_THE_CONNECTION:
             return next((it for it in self._scenes if it.request["method"] == method), None)
@@ -92,9 +93,9 @@ class Tape:
         if matching and METHODS.get(method, CUSTOM).cacheable:
             return matching[-1]
         held = "".join(f"\n  {_shown(_substance(it.request))}" for it in alike[:20])
+        missing = f"further {method}" if matching else method
         raise AssertionError(
-            f"The recording has no {'further ' * bool(matching)}{method} with {_shown(substance)}; record it again. "
-            f"It has:{held or ' none'}"
+            f"The recording has no {missing} with {_shown(substance)}; record it again. It has:{held or ' none'}"
         )
 
 

@@ -13,7 +13,7 @@ RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, None]], object]
 
 
 class Runner:
-    """An async job becomes a task of `loop`, if there is one, and `stir` is called when it ends. Else `run` has it."""
+    """Runs jobs in place, and async ones with `run`. With a `loop` they become its tasks, and end by calling `stir`."""
 
     def __init__(self, run: RunAsync | None, loop: Any, stir: Callable[[], object]) -> None:
         if run is not None and loop is not None:
@@ -49,6 +49,10 @@ class Runner:
                 self.in_place.pop()
             job = job.finish()
 
+    def hold(self) -> None:
+        if self.held is None:
+            self.held = []
+
     def release(self) -> None:
         held, self.held = self.held or [], None
         for job in held:
@@ -72,6 +76,7 @@ class Runner:
 
 
 def _step(coroutine: Coroutine[Any, Any, None]) -> None:
+    """Run a coroutine with no event loop. It may yield bare, as `asyncio.sleep(0)` does, but not wait."""
     try:
         while coroutine.send(None) is None:
             pass

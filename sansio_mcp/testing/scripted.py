@@ -17,8 +17,9 @@ _CAPABILITIES: Json = {
 
 
 class ScriptedServer:
-    """`replies` maps a method, or "*" for any other, to a reply or to a function from the message to one.
+    """A server for a Pair that says what the test tells it to, right or wrong. `seen` lists what it was sent.
 
+    `replies` maps a method, or "*" for any other, to a reply or to a function from the message to one.
     A dict is a result, unless it has "jsonrpc" and so is a whole message. An RpcError is an error. None is silence.
     Bytes are a line, sent as it is. A list is several of these. It negotiates and answers ping unless told otherwise.
     """
@@ -31,17 +32,17 @@ class ScriptedServer:
 
     @property
     def methods(self) -> list[str]:
-        """Of the requests and notifications that it has seen."""
+        """The method of each request and notification that it has seen."""
         return [message["method"] for message in self.seen if "method" in message]
 
     def send(self, message: Json | bytes) -> None:
-        """A whole message or a line, to the client that spoke last. It arrives when the Pair next settles."""
+        """Send a whole message or a line to the client that spoke last. It arrives when the Pair next settles."""
         if self._latest is None:
             raise AssertionError("No client has spoken to this server yet.")
         self._latest.unsent.append(message if isinstance(message, bytes) else json.encode(message))
 
     def connection(self) -> "ScriptedEnd":
-        """One client's, with `receive_data` and `data_to_send`, for serving the script on a stream of your own."""
+        """A connection with `receive_data` and `data_to_send`, for serving the script on a stream of your own."""
         return ScriptedEnd(self)
 
     def _hear(self, end: "ScriptedEnd", message: Json) -> None:

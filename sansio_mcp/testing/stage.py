@@ -189,9 +189,10 @@ class Stage:
     def _move_own_clock(self, to: float) -> None:
         if (background := self.background) is not None:
             due = background.scheduler.deadline
-            # Exactly to its deadline, where rounding would leave it just short.
-            reached = due is not None and self.now + (due - background.now) <= to
-            background.now = due if due is not None and reached else background.now + (to - self.now)
+            if due is not None and self.now + (due - background.now) <= to:
+                background.now = due  # exactly, where rounding would leave it just short
+            else:
+                background.now += to - self.now
         self.runner.now = to
 
     def wait(self, done: Callable[[], bool], timeout: float | None = None) -> bool:
@@ -241,7 +242,7 @@ class Stage:
         self.settle()
 
     async def cancel_handlers(self) -> None:
-        """Those that are tasks of the test's loop."""
+        """Cancel the handlers that are tasks of the test's loop, and wait for them to end."""
         while self.runner.tasks:
             for task in self.runner.tasks:
                 if not task.cancelling():

@@ -90,7 +90,7 @@ class Pending(Generic[T]):
 
 def driver_on(scheduler: Scheduler, open_link: OpenLink, options: ClientOptions) -> Driver:
     def open_stream() -> Operation[Stream]:
-        yield from ()
+        yield from ()  # an operation, though it has nothing to wait for
         return _Stream(open_link, scheduler)
 
     kind = LayeredDriver if options.get("middleware") else Driver

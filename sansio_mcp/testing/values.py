@@ -93,11 +93,16 @@ def _numbers(schema: Json) -> SearchStrategy[Any]:
         low, high = (None if it is None else float(it) for it in (low, high))
         return st.floats(low, high, allow_nan=False, allow_infinity=False)
     step = schema.get("multipleOf", 1)
-    least = None if low is None else -int(-low // step) + (low == schema.get("exclusiveMinimum") and not low % step)
-    most = None if high is None else int(high // step) - (high == schema.get("exclusiveMaximum") and not high % step)
+    least = None if low is None else -_steps_up_to(-low, step, low == schema.get("exclusiveMinimum"))
+    most = None if high is None else _steps_up_to(high, step, high == schema.get("exclusiveMaximum"))
     if least is not None and most is not None and least > most:
         return st.nothing()
     return st.integers(least, most).map(lambda count: count * step)
+
+
+def _steps_up_to(bound: float, step: float, is_exclusive: bool) -> int:
+    steps, rest = divmod(bound, step)
+    return int(steps) - 1 if is_exclusive and not rest else int(steps)
 
 
 def _strings(schema: Json) -> SearchStrategy[str]:

@@ -20,7 +20,7 @@ from sansio_mcp.engine.revisions import REVISIONS
 from sansio_mcp.wire.errors import INTERNAL_ERROR
 
 from ..threads import connect
-from .terminal import Terminal, one_line, show
+from .terminal import Terminal, one_line, show, show_server
 
 _OLDER = [version for version, revision in REVISIONS.items() if not revision.stateless]
 _BYTES_PER_TOKEN = 4
@@ -111,8 +111,7 @@ def _count(number: int, noun: str) -> str:
 
 def _show_server(visits: list[Visit], sizes: dict[str, int]) -> None:
     if visits:
-        info, revisions = visits[0].server.info or {}, ", ".join(it.server.version for it in visits)
-        show(one_line(f"{info.get('name', 'Server')} {info.get('version', '')} (MCP {revisions})"))
+        show_server(visits[0].server.info, ", ".join(it.server.version for it in visits))
     if sizes:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
         each = ", ".join(f"{name} ({sizes[name] // _BYTES_PER_TOKEN:,})" for name in largest)

@@ -19,9 +19,10 @@ from ..config import Input, from_config
 from ..program.run import run
 from ..threads import connect
 from . import files, signing_in, values
-from .terminal import Terminal, is_secret, one_line, show
+from .terminal import Terminal, is_secret, one_line, show, show_server
 
 FAILED, USAGE, UNREACHED = 1, 2, 3
+_BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 _OPERANDS = {"call": "TOOL [NAME=VALUE...] ", "prompt": "PROMPT [NAME=VALUE...] ", "read": "URI "}
 
 
@@ -66,22 +67,16 @@ def _parse(command: str, summary: str, words: list[str]) -> argparse.Namespace:
         parser.error("name one server: a URL, a name with --config FILE, or a command after --")
     if command in _OPERANDS and not operands:
         parser.error(f"give both {_OPERANDS[command].split()[0]} and a server")
-    if extra := operands[{"call": len(operands), "prompt": len(operands), "read": 1}.get(command, 0) :]:
-        parser.error(f"unexpected {extra[0]!r}")
-    options.arguments = _pairs(operands[1:], "=", "An argument is NAME=VALUE")
+    expected = 1 if command == "read" else 0
+    if command not in ("call", "prompt") and len(operands) > expected:
+        parser.error(f"unexpected {operands[expected]!r}")
+    options.arguments = values.pairs(operands[1:], "=", "An argument is NAME=VALUE")
     return options
-
-
-def _pairs(words: list[str], separator: str, rule: str) -> dict[str, str]:
-    pairs = {name: value for name, found, value in (word.partition(separator) for word in words) if name and found}
-    if len(pairs) != len(words):
-        raise Misuse(f"{rule}, and each name comes once.")
-    return pairs
 
 
 def _reach(options: argparse.Namespace, terminal: Terminal) -> tuple[Any, dict[str, Any]]:
     """The arguments of `connect`."""
-    inputs = _pairs(options.input, "=", "--input is ID=VALUE")
+    inputs = values.pairs(options.input, "=", "--input is ID=VALUE")
 
     def ask(wanted: Input) -> str | None:
         answer = inputs[wanted.id] if wanted.id in inputs else terminal.ask_input(wanted)
@@ -91,10 +86,8 @@ def _reach(options: argparse.Namespace, terminal: Terminal) -> tuple[Any, dict[s
 
     target, found = from_config(options.config, options.target, ask=ask) if options.config else (options.target, {})
     given: dict[str, Any] = {**found, "versions": options.revision and [options.revision]}
-    if unset := [name for name in options.env if "=" not in name and name not in os.environ]:
-        raise Misuse(f"--env {unset[0]} is not set here; give it as NAME=VALUE.")
-    env = _pairs([it if "=" in it else f"{it}={os.environ[it]}" for it in options.env], "=", "--env is NAME[=VALUE]")
-    headers = {name: it.strip() for name, it in _pairs(options.header, ":", "A header is 'NAME: VALUE'").items()}
+    env = values.environment(options.env)
+    headers = {name: it.strip() for name, it in values.pairs(options.header, ":", "A header is 'NAME: VALUE'").items()}
     kept = {name: it for name, it in given.get("headers", {}).items() if name.lower() not in map(str.lower, headers)}
     env, headers = given.get("env", {}) | env, kept | headers
     given |= {"env": env or None, "headers": headers or None, "trace": terminal.trace if options.trace else None}
@@ -131,7 +124,7 @@ def main(command: str, summary: str, words: list[str]) -> int:
             return FAILED if failed else 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
-        return 141
+        return _BROKEN_PIPE
     except (McpError, OSError) as error:
         message = one_line(error)
         if isinstance(error, RpcError):
@@ -147,8 +140,8 @@ def main(command: str, summary: str, words: list[str]) -> int:
 
 def _json(value: Any) -> None:
     # Escaped if need be, since what the terminal's encoding would put in a character's place is not JSON.
-    ascii = "utf" not in sys.stdout.encoding.lower()
-    show(json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=2, ensure_ascii=ascii))
+    is_narrow = "utf" not in sys.stdout.encoding.lower()
+    show(json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=2, ensure_ascii=is_narrow))
 
 
 def _list(client: Client, options: argparse.Namespace, terminal: Terminal) -> None:
@@ -157,28 +150,24 @@ def _list(client: Client, options: argparse.Namespace, terminal: Terminal) -> No
     if options.json:
         return _json({"tools": tools, "resources": resources, "resourceTemplates": templates, "prompts": prompts})
 
-    def signature(tool: types.Tool) -> str:
+    def tool_signature(tool: types.Tool) -> str:
         required = values.required(tool.input_schema)
         fields = values.properties(tool.input_schema).items()
         return " ".join([tool.name, *(operand(name, values.kind(it), name in required) for name, it in fields)])
+
+    def prompt_signature(prompt: types.Prompt) -> str:
+        return " ".join([prompt.name, *(operand(it.name, "string", it.required) for it in prompt.arguments or ())])
 
     def operand(name: str, kind: str, required: bool | None) -> str:
         return f"{name}=<{kind}>" if required else f"[{name}=<{kind}>]"
 
     sections = {
-        "Tools": [(signature(it), it.description) for it in tools],
+        "Tools": [(tool_signature(it), it.description) for it in tools],
         "Resources": [(it.uri, it.description) for it in resources]
         + [(it.uri_template, it.description) for it in templates],
-        "Prompts": [
-            (
-                " ".join([it.name, *(operand(at.name, "string", at.required) for at in it.arguments or ())]),
-                it.description,
-            )
-            for it in prompts
-        ],
+        "Prompts": [(prompt_signature(it), it.description) for it in prompts],
     }
-    info = client.server.info or {}
-    show(one_line(f"{info.get('name', 'Server')} {info.get('version', '')} (MCP {client.server.version})"))
+    show_server(client.server.info, client.server.version)
     for title, rows in sections.items():
         if rows:
             show(f"\n{title}")
@@ -203,11 +192,9 @@ def _call(client: Client, options: argparse.Namespace, terminal: Terminal) -> bo
     terminal.write()
     unsaved = _save(result, options.output, terminal) if options.output and not result.is_error else None
     if options.json:
-        _json(
-            result
-            if result.structured_content is not None
-            else msgspec.structs.replace(result, structured_content=msgspec.UNSET)
-        )
+        if result.structured_content is None:
+            result.structured_content = msgspec.UNSET  # which leaves it out, as the server did
+        _json(result)
     elif result.is_error:
         terminal.write(f"sansio-mcp: {one_line(' '.join(map(_text, result.content))) or 'The tool failed.'}\n")
     elif unsaved is not None:

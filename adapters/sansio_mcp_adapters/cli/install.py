@@ -12,6 +12,7 @@ from sansio_mcp import Misuse
 from ..config.installing import HOSTS, Draft, host_of
 from . import api, serve
 from .terminal import one_line, show
+from .values import environment
 
 _ALIASES = {"gemini": "gemini-cli", "vs-code": "vscode"}
 
@@ -34,15 +35,6 @@ def _parse(summary: str, words: list[str]) -> argparse.Namespace:
     return options
 
 
-def _variables(words: list[str]) -> dict[str, str]:
-    variables = {}
-    for name, equals, value in (word.partition("=") for word in words):
-        if not name or not (equals or name in os.environ):
-            raise Misuse(f"--env {name} is not set here; give it as NAME=VALUE.")
-        variables[name] = value if equals else os.environ[name]
-    return variables
-
-
 def _as_a_host_needs(words: list[str], served: argparse.Namespace) -> list[str]:
     """These options of `serve`, respelled to mean the same in a host's file and in whatever folder it starts them."""
     values = {header: api.hidden_from_hosts(header) for header in served.header or ()}
@@ -60,13 +52,14 @@ def _as_a_host_needs(words: list[str], served: argparse.Namespace) -> list[str]:
 
 def main(summary: str, words: list[str]) -> int:
     options = _parse(summary, words)
-    env = _variables(options.env)
+    env = environment(options.env)
     source, _ = serve.split_target(options.target)
     if os.path.isfile(source):
         target = os.path.abspath(source) + options.target[len(source) :]
     else:
         target, env = options.target, {"PYTHONPATH": os.getcwd(), **env}  # a host starts it in another folder
-    serve.describe(parser := argparse.ArgumentParser("sansio-mcp serve"))
+    parser = argparse.ArgumentParser("sansio-mcp serve")
+    serve.describe(parser)
     served = parser.parse_args([target, *options.for_serve])
     if served.listen != "stdio":
         raise Misuse("A host starts its servers on stdio, so --listen cannot be installed.")
@@ -90,7 +83,7 @@ def main(summary: str, words: list[str]) -> int:
             return 0
         draft.save(path)
     except (OSError, ValueError, RecursionError) as error:
-        raise Misuse(f"Cannot install into {path}: {one_line(getattr(error, 'strerror', error))}.") from None
+        raise Misuse(f"Cannot install into {path}: {one_line(getattr(error, 'strerror', None) or error)}.") from None
     old = {key: before[key] for key in ("command", "args") if before.get(key) not in (None, draft.entry(name)[key])}
     if old:
         show(f"It replaces {old!r}.")

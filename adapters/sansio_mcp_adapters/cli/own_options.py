@@ -19,7 +19,7 @@ def program_of(main: ModuleType, imported: Iterable[ModuleType]) -> list[ModuleT
     program = [main]
     for module in imported:
         file = vars(module).get("__file__") if type(module) is ModuleType and module is not main else None
-        # By name, since a virtual environment, too, is often in that folder.
+        # A package is known by its name, since a virtual environment, too, is often under that folder.
         top = file and os.path.join(folder, module.__name__.partition(".")[0])
         if file and top and (os.path.dirname(file) == folder or file.startswith(top + os.sep)):
             program.append(module)
@@ -69,7 +69,9 @@ class _Source:
     def _dotted(self, node: ast.expr) -> str:
         if isinstance(node, ast.Attribute):
             return f"{self._dotted(node.value)}.{node.attr}"
-        return self._names.get(node.id) or node.id if isinstance(node, ast.Name) else ""
+        if isinstance(node, ast.Name):
+            return self._names.get(node.id) or node.id
+        return ""
 
     def _server_in(self, node: ast.expr) -> str | None:
         """The function of ours that this names, or hands to another such as `partial`."""

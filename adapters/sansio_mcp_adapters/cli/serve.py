@@ -84,6 +84,7 @@ def serve(options: argparse.Namespace) -> None:
         _log_requests()
     if options.store:
         app.use_store(options.store)
+    # Given only if asked for, since a listener that is not HTTP refuses the option.
     sessions: Any = {"sessions": False} if options.no_sessions else {}
     run(
         app,
@@ -146,7 +147,7 @@ def _tls(certificate: str | None, key: str | None) -> Any:
 
 
 def load_to_serve(target: str, listen: str) -> App:
-    """As `load`, and refuses an app that its own program would serve with a guard or a lifespan that it lacks."""
+    """The target's App. It refuses one that its own program would serve with a guard or a lifespan that it lacks."""
     source, name = split_target(target)
     before = set(sys.modules)
     module = _import(source)
@@ -154,11 +155,6 @@ def load_to_serve(target: str, listen: str) -> App:
     imported = [it for key, it in list(sys.modules.items()) if key not in before]
     refuse_dropped(app, program_of(module, imported), needs_guard=listen != "stdio" and not listen.startswith("unix:"))
     return app
-
-
-def load(target: str) -> App:
-    source, name = split_target(target)
-    return _app_in(_import(source), source, name)
 
 
 def split_target(target: str) -> tuple[str, str]:

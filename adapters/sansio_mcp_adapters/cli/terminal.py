@@ -24,6 +24,7 @@ _SECRET = re.compile(
     r"(?<!progress)token(?!s)|secret|passw|authorization|api.?key|private.?key|cookie|credential", re.I
 )
 _SHORTEST_SECRET = 4
+_MOST_SECRETS = 1000
 _HIDDEN = "[hidden]"
 
 
@@ -43,6 +44,11 @@ def show(text: str) -> None:
         if sys.platform == "win32" and error.errno == errno.EINVAL:  # its word for a pipe that nobody reads
             raise BrokenPipeError from None
         raise
+
+
+def show_server(info: types.Json | None, revisions: str) -> None:
+    info = info or {}
+    show(one_line(f"{info.get('name', 'Server')} {info.get('version', '')} (MCP {revisions})"))
 
 
 class Terminal(logging.Handler):
@@ -106,7 +112,8 @@ class Terminal(logging.Handler):
         return types.ElicitResult("accept", None if question.mode == "url" else content)
 
     def _fill(self, name: str, field: Any, required: bool) -> dict[str, Any]:
-        default = f" [{field['default']}]" if "default" in field else "" if required else " (optional)"
+        optional = "" if required else " (optional)"
+        default = f" [{field['default']}]" if "default" in field else optional
         about = f", {field['description']}" if "description" in field else ""
         label = one_line(f"{field.get('title', name)} ({values.kind(field)}{about}){default}")
         while True:
@@ -115,7 +122,7 @@ class Terminal(logging.Handler):
                     return {name: values.convert(text, field, strict=True)}
                 except ValueError as error:
                     self.write(f"  {one_line(error)}\n")
-            elif default:
+            elif "default" in field or not required:
                 return {}
 
     def ask_input(self, wanted: Input) -> str | None:
@@ -160,7 +167,7 @@ class Terminal(logging.Handler):
                 key: it if key.endswith("Schema") else self._masked(it, secret or key in also or is_secret(key))
                 for key, it in value.items()
             }
-        if secret and isinstance(value, str) and len(self._secrets) < 1000:
+        if secret and isinstance(value, str) and len(self._secrets) < _MOST_SECRETS:
             self.keep_secret([value])  # it may come back inside other text
         return _HIDDEN if secret else value
 

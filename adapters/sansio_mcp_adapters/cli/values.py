@@ -1,13 +1,34 @@
-"""From what a person types to the value that a JSON Schema wants."""
+"""From what a person types to values: pairs of names and text, and text as what a JSON Schema wants."""
 
+import os
 from typing import Any
 
 import msgspec
+
+from sansio_mcp import Misuse
 
 _TYPES: dict[str, Any] = {
     "integer": int, "number": int | float, "boolean": bool, "null": None, "array": list, "object": dict,
 }  # fmt: skip
 _WORDS = {"y": "true", "yes": "true", "true": "true", "n": "false", "no": "false", "false": "false"}
+
+
+def pairs(words: list[str], separator: str, rule: str) -> dict[str, str]:
+    """Words such as NAME=VALUE as a dict. `rule` begins the error for one that has another form."""
+    found: dict[str, str] = {}
+    for word in words:
+        name, has_separator, value = word.partition(separator)
+        if not name or not has_separator or name in found:
+            raise Misuse(f"{rule}, and each name comes once.")
+        found[name] = value
+    return found
+
+
+def environment(words: list[str]) -> dict[str, str]:
+    """What `--env` gives. A name alone stands for its value here."""
+    if unset := [name for name in words if "=" not in name and name not in os.environ]:
+        raise Misuse(f"--env {unset[0]} is not set here; give it as NAME=VALUE.")
+    return pairs([it if "=" in it else f"{it}={os.environ[it]}" for it in words], "=", "--env is NAME[=VALUE]")
 
 
 def properties(schema: Any) -> dict[str, Any]:

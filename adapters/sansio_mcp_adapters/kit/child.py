@@ -31,7 +31,7 @@ INHERITED = (
     "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 )  # fmt: skip
-_TAIL = 2000
+_TAIL = 2000  # characters of its stderr, kept for the error that says why it ended
 
 
 def to_our_stderr(text: str) -> None:
@@ -47,7 +47,7 @@ def open_child(
     stderr: Callable[[str], object] | None,
     patience: float,
 ) -> Operation[Stream]:
-    yield from ()
+    yield from ()  # an operation, though it has nothing to wait for
     child = Child([os.fspath(part) for part in command], env or {}, cwd, stderr, patience)
     try:
         child.stream = streams.open(child.pipes.stream)
@@ -58,6 +58,8 @@ def open_child(
 
 
 class Child:
+    """A client's stream to a child process. `patience` is how long each step of ending it may take."""
+
     quiet = False
     stream: PumpedStream
 
@@ -96,7 +98,7 @@ class Child:
 
     def _reap(self) -> None:
         self._process.wait()
-        # What it leaves behind may hold its stdout open, and so hide that it has gone.
+        # A process that the server leaves behind may hold its stdout open, and so hide that it has gone.
         self.kill()
         atexit.unregister(self._at_exit)
         self._exited.set()
@@ -113,6 +115,7 @@ class Child:
             self._family.kill(gently)
 
     def _end(self) -> ConnectionClosed:
+        """Wait for it to exit, then ask it to, then kill it. Gives the error for the calls that are left."""
         if not self._exited.wait(self._patience):
             self.kill(gently=True)
             if not self._exited.wait(self._patience):

@@ -64,8 +64,9 @@ class Stay:
             last = self.holders == 0 and self.lasts
             self.ending |= last
         if not last:
-            (kept := Future[None]()).set_result(None)
-            return kept
+            nothing_to_wait_for: Future[None] = Future()
+            nothing_to_wait_for.set_result(None)
+            return nothing_to_wait_for
         self.entered.add_done_callback(self._leave_unless_ended)
         return self.left
 

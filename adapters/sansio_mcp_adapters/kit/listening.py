@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from sansio_mcp import Limits, Misuse
@@ -18,10 +18,22 @@ from sansio_mcp.work.channel import Channel, OpenChannel
 
 from .streams import is_owners_own
 
-# So many connections over the cap are told why. Any more are just closed.
+# Over HTTP, this many connections beyond Limits.connections are sent a 503. Any more are just closed.
 _TOLD = 100
 _GUARDS = "allowed_hosts", "allowed_origins", "auth", "sessions", "sse"
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+
+
+class _SocketFile(NamedTuple):
+    """A Unix socket's file, as one process has seen it."""
+
+    path: str
+    inode: int
+    process: int
+
+    @classmethod
+    def at(cls, path: str) -> Self:
+        return cls(path, os.stat(path).st_ino, os.getpid())
 
 
 class Listener:
@@ -39,7 +51,7 @@ class Listener:
         self._ssl, self._ready = options.get("ssl"), options.get("ready")
         self.service, self.limits = service, service.app.settings.limits
         self._count, self._lock = 0, threading.Lock()
-        self._file: tuple[str, int, int] | None = None  # a Unix socket's path and inode, and the process that made it
+        self._file: _SocketFile | None = None
         self._channel: Callable[..., Channel]
         url = urlsplit("tcp://") if isinstance(listen, socket.socket) else _parse(listen, self._ssl is not None)
         name, path, self._is_http = url.hostname or "", "", url.scheme in _PORTS
@@ -66,17 +78,18 @@ class Listener:
         elif url.scheme == "unix":
             path = os.path.abspath(unquote(url.netloc + url.path))
             self.socket, self.url = _bind_file(path), f"unix://{quote(path)}"
-            self._file = path, os.stat(path).st_ino, os.getpid()
+            self._file = _SocketFile.at(path)
         else:
             self.socket = _bind(name, _PORTS[url.scheme] if url.port is None else url.port, self.limits)
-            self.url = f"{url.scheme}://{f'[{name}]' if ':' in name else name}:{self.socket.getsockname()[1]}{path}"
+            host, port = f"[{name}]" if ":" in name else name, self.socket.getsockname()[1]
+            self.url = f"{url.scheme}://{host}:{port}{path}"
         self.socket.setblocking(False)
 
     def unlink(self) -> None:
         """Remove a Unix socket's file, unless it is the parent's or has been replaced."""
         with suppress(OSError):
-            if self._file is not None and self._file[1:] == (os.stat(self._file[0]).st_ino, os.getpid()):
-                os.unlink(self._file[0])
+            if self._file is not None and self._file == _SocketFile.at(self._file.path):
+                os.unlink(self._file.path)
         self._file = None
 
     def close(self) -> None:
@@ -92,7 +105,7 @@ class Listener:
     def admit(self) -> OpenChannel | None:
         """How to open a new connection's channel, or None if it is to be closed."""
         with self._lock:
-            if self._count >= self.limits.connections + _TOLD * self._is_http:
+            if self._count >= self.limits.connections + (_TOLD if self._is_http else 0):
                 return None
             self._count += 1
             full = self._count > self.limits.connections
@@ -113,12 +126,13 @@ def _parse(listen: str | int, secure: bool) -> SplitResult:
     try:
         url = urlsplit(f"{scheme}://127.0.0.1:{listen}/mcp" if str(listen).isdecimal() else str(listen))
         if url.scheme == "unix":
-            sound: object = url.netloc + url.path
+            is_whole = bool(url.netloc + url.path)
         else:
-            sound = url.hostname and url.scheme in (_PORTS if url.port is None else (*_PORTS, "tcp"))
+            has_port = url.port is not None or url.scheme in _PORTS
+            is_whole = bool(url.hostname) and url.scheme in (*_PORTS, "tcp") and has_port
     except ValueError:
-        sound = False
-    if not sound:
+        is_whole = False
+    if not is_whole:
         forms = "http://127.0.0.1:8000/mcp, ws://127.0.0.1:8000/mcp, tcp://127.0.0.1:8000 or unix:///path"
         raise Misuse(f"Cannot listen on {listen!r}; give stdio, a port, or a URL such as {forms}.")
     if url.scheme == "unix" and not hasattr(socket, "AF_UNIX"):

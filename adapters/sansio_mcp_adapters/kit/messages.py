@@ -100,6 +100,6 @@ def _as_line(message: str | bytes | None) -> bytes:
         return b""
     if not isinstance(message, str | bytes | bytearray | memoryview):
         raise Misuse(f"receive() gives a message as text or bytes, or None at the end, not {type(message).__name__}.")
-    data = message.encode(errors="surrogatepass") if isinstance(message, str) else b"" + message
+    data = message.encode(errors="surrogatepass") if isinstance(message, str) else bytes(message)
     # Like a line break, a tab is white space between JSON's tokens and a fault inside a string.
     return data.replace(b"\n", b"\t") + b"\n"

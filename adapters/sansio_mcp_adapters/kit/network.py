@@ -80,7 +80,10 @@ class Network:
         return split(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}")[0], headers
 
     def open(self, origin: Origin, forward: bool = True) -> Operation[tuple[Stream, Mapping[str, str] | None]]:
-        """Without `forward`, a proxy is asked for a tunnel even to a plain origin."""
+        """A stream, and the headers to add to each request if a proxy is to forward them.
+
+        Without `forward`, a proxy is asked for a tunnel even to a plain origin.
+        """
         first, headers = self._proxy_for(origin) or (origin, None)
         stream = yield from open_socket(self._streams, (first.host, first.port), self._limits)
         try:
@@ -89,7 +92,9 @@ class Network:
             if headers is None or (forward and not origin.secure):
                 return stream, headers
             yield from tunnel(stream, origin, headers)
-            return (yield from self._secure(stream, origin)) if origin.secure else stream, None
+            if origin.secure:
+                stream = yield from self._secure(stream, origin)
+            return stream, None
         except BaseException:
             stream.abort()
             raise

@@ -29,7 +29,8 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         self._size, self._most = size, size + size // 4
-        self._spare = self._most if size < UNBOUNDED else 8  # one with no bound must not stay as large as it once was
+        # How many idle threads are kept. A pool with no bound must not stay as large as it once was.
+        self._spare = self._most if size < UNBOUNDED else 8
         self._lock = threading.Lock()
         self._waiting: OrderedDict[Hashable, OrderedDict[Task, None]] = OrderedDict()  # whose turn is next comes first
         self._running: dict[Hashable, int] = {}
@@ -71,7 +72,7 @@ class Pool:
     def count_outsider(self, change: int) -> None:
         """Count a thread that is not the pool's against its size (1), or no longer (-1)."""
         with self._lock:
-            # One that comes when the pool is full cannot be turned away, and must not use up what is kept back.
+            # An outsider that comes when the pool is full cannot be turned away, and must not use up what is kept back.
             if change > 0 and self.full:
                 self._most += 1
             elif change < 0:
@@ -99,7 +100,7 @@ class Pool:
                 break
             if self._busy >= self._most:
                 return None
-        else:
+        else:  # every owner who waits has something running, so the first in line goes, if there is room
             if not self._waiting or self.full:
                 return None
             owner = next(iter(self._waiting))

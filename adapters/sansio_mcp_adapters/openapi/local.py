@@ -33,7 +33,7 @@ class LocalApi:
         self._application, self._limits, self._run_lifespan = application, limits, run_lifespan
         self._hosts: list[_Host] = []
         self._lock = threading.Lock()
-        # What `hold` keeps on a thread with an event loop, for where whatever serves the tools has none.
+        # If whatever serves the tools has no event loop, this App's lifespan keeps one on a thread of its own.
         self._aside = App("asgi", lifespan=self._on_this_loop)
 
     @asynccontextmanager
@@ -80,15 +80,17 @@ class _Host:
         self._application, self._runtime = application, runtime
         self._process = os.getpid()
         # An asyncio loop can be stopped without being closed, as a test's is between its steps.
-        name, loop = running_loop() or ("", None)
-        self._is_running: Callable[[], bool] = loop.is_running if name == "asyncio" and loop else lambda: True
+        library, loop = running_loop() or (None, None)
+        self._asyncio_loop = loop if library == "asyncio" else None
         self._state: dict[str, Any] = {}
         self._lifespan: _Lifespan | None = None
         self._running: set[_Exchange] = set()
 
     @property
     def alive(self) -> bool:
-        return self._process == os.getpid() and is_alive(self._runtime) and self._is_running()
+        if self._process != os.getpid() or not is_alive(self._runtime):
+            return False
+        return self._asyncio_loop is None or bool(self._asyncio_loop.is_running())
 
     async def start_up(self) -> None:
         self._lifespan = lifespan = _Lifespan(self._runtime)

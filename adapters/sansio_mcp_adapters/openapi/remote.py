@@ -50,7 +50,7 @@ class _Connections:
         self._limits, self._runtime = limits, Runtime(limits)
         streams = Streams(self._runtime, limits.close_time)
         self._scheduler = streams.scheduler
-        self._decodes = http is not None  # httpx undoes a Content-Encoding, and leaves the header
+        self._is_decoded = http is not None  # httpx undoes a Content-Encoding, and leaves the header
         self._carrier: Carrier
         if http is None:
             self._carrier = Http1Pool(self._scheduler, Network(streams, limits, tls, proxy), limits)
@@ -80,7 +80,7 @@ class _Connections:
             while data := (yield from reply.read()):
                 pending.add(data)
             headers = dict(reply.headers)
-            if self._decodes:
+            if self._is_decoded:
                 headers.pop("content-encoding", None)
             return pending.response(reply.status, headers)
         finally:

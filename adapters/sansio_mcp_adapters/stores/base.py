@@ -10,7 +10,7 @@ from sansio_mcp.work.store import StoreUnavailable, Subscriber
 
 
 def encode(name: str) -> bytes:
-    """Names can come from peers, so every string must be one."""
+    """A key, channel or queue as bytes. Peers can choose names, so even a lone surrogate must do."""
     return name.encode("utf-8", "surrogatepass")
 
 
@@ -46,13 +46,13 @@ class BaseStore:
         return unsubscribe
 
     def _channel_changed(self, channel: bytes) -> None:
-        pass
+        """Called with the lock held, when a channel has gained a subscriber or lost its last."""
 
     def _deliver(self, channel: bytes, data: bytes | None) -> None:
         with self._lock:
             callbacks = self._subscribers.get(channel, {})
             tokens = list(callbacks)
-        for token in tokens:
+        for token in tokens:  # by token, since one callback may unsubscribe another
             try:
                 if (callback := callbacks.get(token)) is not None:
                     callback(data)

@@ -48,8 +48,8 @@ class SharedStore(BaseStore, ABC):
     def _reset_listener(self) -> None:
         self._changed = threading.Condition(self._lock)
         self._listener: threading.Thread | None = None
-        self._live: set[bytes] = set()
-        self._untuned: set[bytes] = set()
+        self._live: set[bytes] = set()  # the channels that the backend has confirmed
+        self._untuned: set[bytes] = set()  # those whose subscribers have changed since the listener last looked
         self._failure: StoreUnavailable | None = None
 
     def _channel_changed(self, channel: bytes) -> None:
@@ -88,7 +88,7 @@ class SharedStore(BaseStore, ABC):
 
     def _listen(self) -> None:
         feed = None
-        interrupted: set[bytes] = set()
+        interrupted: set[bytes] = set()  # the channels whose subscribers have yet to hear of a gap
         while True:
             with self._lock:
                 if not self._subscribers:
@@ -105,7 +105,7 @@ class SharedStore(BaseStore, ABC):
                     self._live |= add
                     self._failure = None
                     self._changed.notify_all()
-                # Only now, so that what a subscriber reads to catch up leaves no second gap.
+                # A gap is told once the feed is back, so that what a subscriber reads to catch up leaves no second one.
                 while interrupted:
                     self._deliver(interrupted.pop(), None)
                 if self._subscribers and not self._untuned:

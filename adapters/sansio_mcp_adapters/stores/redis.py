@@ -118,6 +118,7 @@ class RedisStore(SharedStore):
         super().__init__(f"{options.get('host', 'localhost')}:{options.get('port', 6379)}")
 
     def _guard(self, function: Callable[..., Any], *args: object) -> Any:
+        """Call redis-py. Its errors become StoreUnavailable, with no password in their text or their cause."""
         self._check_open()
         try:
             return function(*args)
@@ -130,6 +131,7 @@ class RedisStore(SharedStore):
         raise self._unavailable(cause.replace(self._password, "***") if self._password else cause)
 
     def _vet(self) -> None:
+        """On first use, refuse a server that cannot keep our promises, and warn of one that may not."""
         server: dict[str, Any] = {}
         with suppress(redis.ResponseError):  # This user may not ask.
             server = self._client.execute_command("INFO", "cluster", "memory")  # type: ignore[no-untyped-call]
@@ -156,8 +158,11 @@ class RedisStore(SharedStore):
         keys = [_name(b"record", key)]
         if folder := folder_of(key):
             keys.append(_name(b"folder", folder))
-        write = (0, b"") if new is None else (_milliseconds(ttl), new)
-        return bool(self._command("EVAL", SWAP, len(keys), *keys, encode(key), *write, *(() if old is None else [old])))
+        # To the script, a life of 0 means deletion, and no last argument means that there must be no record.
+        arguments = [encode(key), 0 if new is None else _milliseconds(ttl), new or b""]
+        if old is not None:
+            arguments.append(old)
+        return bool(self._command("EVAL", SWAP, len(keys), *keys, *arguments))
 
     def epoch(self) -> bytes:
         if not self._vetted:
@@ -233,7 +238,7 @@ class _Subscription:
         store._guard(send, "SUBSCRIBE", store._doorbell, *(store._channels + name for name in add))
         if drop:
             store._guard(send, "UNSUBSCRIBE", *(store._channels + name for name in drop))
-        # Its answer confirms the above, and its absence shows a connection that died without a word.
+        # The pong confirms both commands, and its absence shows a connection that died without a word.
         store._guard(send, "PING")
         while self._read() != b"pong":
             pass

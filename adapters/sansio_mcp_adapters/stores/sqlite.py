@@ -178,7 +178,7 @@ class SqliteStore(SharedStore):
         return _Poller(self)
 
     def _wake(self) -> None:
-        self._last_message()
+        self._last_message()  # which raises if the file cannot be read
         with self._lock:
             self._changed.notify_all()
 
@@ -199,6 +199,7 @@ class _Poller:
         self._seen = store._last_message()
 
     def tune(self, add: set[bytes], drop: set[bytes]) -> None:
+        """Every channel's messages are in one table, so there is nothing to change. It only catches up."""
         last = self._store._last_message()
         while self._seen != last:
             end = min(last, self._seen + BATCH)

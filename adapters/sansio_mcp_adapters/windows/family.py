@@ -64,14 +64,15 @@ class Family:
     """Windows ends the job's processes once its handle is closed, and so even when the host is killed."""
 
     def __init__(self, command: list[str], env: Mapping[str, str], cwd: str | os.PathLike[str] | None) -> None:
-        # Names are the same in any case, so Path must replace PATH. Python would write to a pipe in a legacy code page.
+        # Windows ignores the case of variables' names, so Path must replace PATH. Without PYTHONIOENCODING, a server
+        # in Python would write to its pipes in a legacy code page.
         env = {"PYTHONIOENCODING": "utf-8"} | {name.upper(): value for name, value in env.items()}
         program = find_program(command[0], env.get("PATH", ""), cwd)
         line = command_line(program, command[1:], env)
         self._job = _new_job()
-        # Not at exit, when the server is first given time to end by itself.
+        # The job is not closed at exit, when the server is first given time to end by itself.
         weakref.finalize(self, _kernel.CloseHandle, self._job).atexit = False
-        # It waits until it is in the job, since a launcher starts the real server at once.
+        # The process is suspended until it is in the job, since a launcher starts the real server at once.
         pipe, flags = subprocess.PIPE, _apart_from_us(program) | _CREATE_SUSPENDED
         self.process = subprocess.Popen(
             line, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, creationflags=flags

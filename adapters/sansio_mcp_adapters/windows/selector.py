@@ -54,6 +54,6 @@ class PollSelector(selectors.SelectSelector):
 
 def _events(happened: int) -> int:
     """An error or a hang-up counts as both, so that the next read or write meets it."""
-    return (selectors.EVENT_READ if happened & ~_WRITABLE else 0) | (
-        selectors.EVENT_WRITE if happened & ~_READABLE else 0
-    )
+    read = selectors.EVENT_READ if happened & ~_WRITABLE else 0
+    write = selectors.EVENT_WRITE if happened & ~_READABLE else 0
+    return read | write

@@ -79,6 +79,13 @@ def _concrete(media_types: Any) -> str | None:
     return next((it for it in listed if re.fullmatch(rf"{_MEDIA_TYPE}( *;[ -~]*)?", it, re.ASCII)), None)
 
 
+def _within_range(media_range: str, is_binary: bool) -> str:
+    """What to send where a document names only a range, such as "image/*" or "*/*"."""
+    if media_range.startswith("text/"):
+        return "text/plain"
+    return BINARY if is_binary or media_range.startswith(("image", "audio", "video")) else "application/json"
+
+
 @attrs.frozen
 class _Field:
     """How one property of a form is sent."""
@@ -109,8 +116,7 @@ class Body:
         self._fields: dict[str, _Field] = {}
         parts = list(schemas.parts(self.schema, COMBINING))
         binary = any(map(_is_binary, parts))
-        unnamed = BINARY if binary or str(offered).startswith(("image", "audio", "video")) else "application/json"
-        self._media_type = _concrete(offered) or ("text/plain" if str(offered).startswith("text/") else unnamed)
+        self._media_type = _concrete(offered) or _within_range(str(offered), binary)
         self._encode = self._as_json
         if essence(self._media_type) in (FORM, MULTIPART):
             self._read_form(mapping(media.get("encoding"), "the body's encoding"), schemas)
@@ -148,6 +154,7 @@ class Body:
         return copy
 
     def _as_part(self, name: str, schema: Any, schemas: Schemas) -> Any:
+        """A property's schema as it is, or that of text in base64 if it is a file or a list of files."""
         own = list(schemas.parts(schema, COMBINING))
         items = [it for part in own if "items" in part for it in schemas.parts(part["items"], COMBINING)]
         # In 3.1, a part with no type is raw bytes.
@@ -174,7 +181,9 @@ class Body:
 
     def _as_file(self, value: Any) -> tuple[str, bytes]:
         file = _file("body", value)
-        return file.media_type if file.media_type and self._media_type == BINARY else self._media_type, file.data
+        if self._media_type == BINARY and file.media_type:
+            return file.media_type, file.data
+        return self._media_type, file.data
 
     def _as_form(self, value: Any) -> tuple[str, bytes]:
         pairs = []
@@ -208,8 +217,10 @@ class Body:
 
 
 def _preference(media_type: str) -> int:
-    order = [essence(media_type) == "application/json", is_json(media_type), essence(media_type) == MULTIPART]
-    return [*order, essence(media_type) == FORM, is_text(media_type), True].index(True)
+    """Of the media types that an operation takes, the one with the lowest number is used."""
+    kind = essence(media_type)
+    best_first = [kind == "application/json", is_json(kind), kind == MULTIPART, kind == FORM, is_text(kind)]
+    return best_first.index(True) if any(best_first) else len(best_first)
 
 
 def _part(name: str, data: bytes, media_type: str | None = None, filename: str | None = None) -> bytes:

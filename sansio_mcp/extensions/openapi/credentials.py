@@ -16,10 +16,12 @@ _STEERING_HEADER = re.compile(
 
 
 class Reserved:
+    """The parameters that never become a tool's arguments."""
+
     def __init__(self, security_schemes: Iterable[Mapping[str, Any]], fixed_headers: Iterable[str]) -> None:
         keys = [scheme for scheme in security_schemes if scheme.get("type") == "apiKey"]
+        # The place and the name of each API key.
         self.keys = [(str(scheme.get("in")), str(scheme.get("name"))) for scheme in keys]
-        """The place and the name of each API key."""
         self._folded = {(place, name.lower()) for place, name in self.keys}
         self._folded |= {("header", name) for name in fixed_headers}
 

@@ -19,14 +19,17 @@ class Unconvertible(Exception):
 
 @attrs.frozen
 class Operation:
-    """What `include=` and `tool_options=` are shown. `method` is in upper case, and `id` may be empty."""
+    """One method on one path of an API, as `include=` and `tool_options=` are shown it.
+
+    `method` is in upper case, and `id` is its operationId or empty. `definition` is the document's Operation Object,
+    with the parameters and servers of its path.
+    """
 
     id: str
     method: str
     path: str
     tags: tuple[str, ...]
     definition: Mapping[str, Any] = attrs.field(repr=False, eq=False)
-    """The document's Operation Object, with the parameters and servers of its path."""
 
     def __str__(self) -> str:
         return f"{self.id!r} ({self.method} {self.path!r})" if self.id else f"{self.method} {self.path!r}"
@@ -67,7 +70,8 @@ class Document:
         try:
             for step in unquote(reference[2:]).split("/"):
                 step = step.replace("~1", "/").replace("~0", "~")
-                found = found[step if isinstance(found, Mapping) and step in found else int(step)]
+                is_key = isinstance(found, Mapping) and step in found
+                found = found[step] if is_key else found[int(step)]  # an index, or a status that was read as a number
         except (LookupError, TypeError, ValueError):
             raise Unconvertible(f"the $ref {reference!r} leads nowhere") from None
         return found
@@ -94,7 +98,7 @@ class Document:
             except Unconvertible as error:
                 problems.append(f"The path {path!r} is not served: {error}.")
                 continue
-            for method in filter(_METHODS.__contains__, item):
+            for method in [key for key in item if key in _METHODS]:
                 try:
                     yield _operation(str(path), method.upper(), item, mapping(item[method], "it"))
                 except Unconvertible as error:

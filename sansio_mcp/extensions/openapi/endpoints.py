@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from itertools import chain, count
 from typing import Any
 from urllib.parse import quote
 
@@ -20,6 +21,7 @@ from .styles import PLACES, Style, escape, escape_cookie, query_of
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.-]+")
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_ONE_MEDIA_TYPE = re.compile(r"[ -)+-~]+")  # printable, with no *
 
 
 @attrs.frozen
@@ -53,16 +55,16 @@ class _Arguments:
         self._schemas = schemas
         self.properties: Json = {}
         self.required: list[str] = []
-        self.others: Any = False
-        self.uses: list[str] = []
+        self.others: Any = False  # its additionalProperties
+        self.uses: list[str] = []  # the references that need a definition
 
     def add(self, name: str, place: str, schema: Any, required: bool) -> str:
         """Gives the argument's name. Model providers refuse one that is long, or has a mark such as $ or [."""
         if _UNSAFE.search(name) or not name:
             name = _UNSAFE.sub("_", name).strip("_") or place
-        argument, count = name[:64], 1
-        while argument in self.properties:
-            argument, count = f"{place}_{name}"[:60] + (str(count) if count > 1 else ""), count + 1
+        qualified = f"{place}_{name}"[:60]
+        candidates = chain([name[:64], qualified], (f"{qualified}{number}" for number in count(2)))
+        argument = next(it for it in candidates if it not in self.properties)
         self.properties[argument] = self._schemas.convert(self._schemas.resolve(schema), self.uses)
         if required:
             self.required.append(argument)
@@ -70,7 +72,7 @@ class _Arguments:
 
 
 class Endpoint:
-    """Raises Unconvertible. It keeps nothing of the document but what a call needs."""
+    """An operation's input `schema`, and its `request` for each call. Making one may raise Unconvertible."""
 
     def __init__(self, operation: Operation, base_url: str, source: Source) -> None:
         self.method, self._base_url = operation.method, base_url.rstrip("/")
@@ -144,6 +146,7 @@ class Endpoint:
         self._parameters[argument] = _Parameter(name, place, style, is_json(str(media_type)), slashes)
 
     def _add_body(self, body: Body, arguments: _Arguments, schemas: Schemas) -> None:
+        """The fields of a plain record become arguments beside the parameters. Any other body is one argument."""
         self._body = body
         parts = list(schemas.parts(body.schema))
         read_only = schemas.read_only(body.schema)
@@ -193,9 +196,9 @@ class Endpoint:
             elif parameter.place == "header":
                 headers[name.lower()] = _header_value(argument, style.expand(name, value, str))
             elif parameter.place == "query":
-                query += self._own(argument, style.query_pairs(name, value))
+                query += self._checked_keys(argument, style.query_pairs(name, value))
             else:
-                cookies += self._own(argument, style.pairs(name, value, escape_cookie))
+                cookies += self._checked_keys(argument, style.pairs(name, value, escape_cookie))
 
         headers |= given
         for place, name in self._moved_keys(given):
@@ -228,7 +231,7 @@ class Endpoint:
         keys = {name.lower(): (place, name) for place, name in self._keys if place in ("query", "cookie")}
         return [key for name, key in keys.items() if name in given and name not in in_headers]
 
-    def _own(self, argument: str, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    def _checked_keys(self, argument: str, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
         """An exploded object's keys become names, and must not pass for a credential or another parameter."""
         own = self._parameters[argument]
         others = {it.name for it in self._parameters.values() if it.place == own.place and it is not own}
@@ -261,7 +264,7 @@ def _accepted(operation: Operation, document: Document) -> str:
         for status, response in mapping(operation.definition.get("responses"), "responses").items():
             if str(status).startswith("2"):
                 offered = map(str, mapping(document.follow(response, "a response").get("content"), "content"))
-                if found := [it for it in offered if is_json(it) and re.fullmatch(r"[ -)+-~]+", it)]:
+                if found := [it for it in offered if is_json(it) and _ONE_MEDIA_TYPE.fullmatch(it)]:
                     return f"{'application/json' if 'application/json' in found else found[0]}, */*;q=0.5"
     except Unconvertible:
         pass  # replies are delivered whatever the document says of them

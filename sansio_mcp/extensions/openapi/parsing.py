@@ -11,10 +11,11 @@ from ...wire import json
 from ...wire.errors import MissingExtra, Misuse
 
 # OpenAPI asks for YAML 1.2, in which `no`, `on`, `12:30` and dates are text.
-_CONSTANTS = {"": None, "~": None, "null": None, "Null": None, "NULL": None}
+_NULLS = {"", "~", "null", "Null", "NULL"}
 _BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
 _NUMBER = re.compile(
-    r"([-+]?[0-9]+)|(0x[0-9a-fA-F]+|0o[0-7]+)|[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
+    r"(?P<decimal>[-+]?[0-9]+)|(?P<prefixed>0x[0-9a-fA-F]+|0o[0-7]+)"
+    r"|[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
 )
 # Aliases of aliases can make a small file stand for billions of values.
 _VALUES_PER_BYTE = 100
@@ -37,7 +38,8 @@ def _parse_json(data: bytes) -> Any:
     except (msgspec.DecodeError, UnicodeError) as error:
         offset = re.search(r"\(byte (\d+)\)", str(error))
         line = data.count(b"\n", 0, int(offset[1])) + 1 if offset else None
-        raise ValueError(f"it must be JSON in UTF-8, and {f'on line {line}, ' if line else ''}{error}") from None
+        where = f"on line {line}, " if line else ""
+        raise ValueError(f"it must be JSON in UTF-8, and {where}{error}") from None
 
 
 @attrs.define
@@ -64,11 +66,13 @@ class _Collection:
 
 
 def _scalar(text: str) -> Any:
-    if text in _CONSTANTS:
+    if text in _NULLS:
         return None
-    if match := _NUMBER.fullmatch(text):
-        return int(text) if match[1] else int(text, 0) if match[2] else float(text)
-    return _BOOLEANS.get(text, text)
+    if (number := _NUMBER.fullmatch(text)) is None:
+        return _BOOLEANS.get(text, text)
+    if number["decimal"]:
+        return int(text)
+    return int(text, 0) if number["prefixed"] else float(text)
 
 
 def _parse_yaml(data: bytes) -> Any:

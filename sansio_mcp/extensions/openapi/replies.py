@@ -42,7 +42,9 @@ def result_of(
         return types.CallToolResult([shown("\n".join(lines))], is_error=status >= 300 and status not in (303, 304))
 
     media_type = essence(response.headers.get("content-type", "")) or BINARY
-    result = types.CallToolResult([_binary(request, response.body, media_type) if text is None else types.TextContent(text)])
+    result = types.CallToolResult(
+        [_binary(request, response.body, media_type) if text is None else types.TextContent(text)]
+    )
     if text is not None and is_json(media_type):
         result.structured_content = _data_of(text, limits)
     if "link" in response.headers:

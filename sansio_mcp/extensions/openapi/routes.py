@@ -14,7 +14,7 @@ from .document import VARIABLE, Operation
 
 
 def template_of(operation: Operation) -> str:
-    """Some documents tell operations on one path apart by a query or a fragment."""
+    """Its path alone. Some documents tell operations on one path apart by a query or a fragment."""
     return "/" + re.split(r"[?#]", operation.path)[0].removeprefix("/")
 
 
@@ -56,4 +56,5 @@ def _matches(segment: str, template: str) -> bool:
 
 
 def _specificity(template: str) -> list[int]:
+    """How much fixed text each segment has. A router prefers the template that has more, from the left."""
     return [len(VARIABLE.sub("", segment)) for segment in template.rstrip("/").split("/")]

@@ -86,7 +86,7 @@ class Schemas:
     def parts(self, schema: Any, keywords: tuple[str, ...] = ("allOf",)) -> Iterator[Mapping[str, Any]]:
         """A schema, and every schema that it combines with these keywords."""
         found, seen = [schema], set()
-        for part in found:
+        for part in found:  # which grows meanwhile
             if id(part) not in seen:
                 seen.add(id(part))
                 yield (part := self.resolve(part))
@@ -102,7 +102,7 @@ class Schemas:
         }
 
     def convert(self, schema: Any, uses: list[str], left_out: set[str] | None = None) -> Json:
-        """The references that remain in the outcome are added to `uses`."""
+        """The references that remain in the outcome are added to `uses`. `left_out` names properties to drop."""
         if not isinstance(schema, Mapping):
             return {"not": {}} if schema is False else {}
         if "properties" in schema or "allOf" in schema:
@@ -125,7 +125,7 @@ class Schemas:
         return _or_null(converted) if schema.get("nullable") is True else converted
 
     def _keyword(self, key: str, value: Any, uses: list[str], left_out: set[str]) -> Any:
-        """None drops it."""
+        """The value of a keyword that is not copied as it is. None drops the keyword."""
         if key == "type":
             kinds = ["null" if it is None else it for it in value] if isinstance(value, list) else [value]
             if kinds and all(kind in _TYPES for kind in kinds):
@@ -145,7 +145,9 @@ class Schemas:
                 return {pattern: self.convert(it, uses) for pattern, it in value.items()}
             return {"": {}}  # so that additionalProperties does not refuse what they would have matched
         elif key in _CONDITIONS:
-            return value if self.convert(value, references := list[str]()) == value and not references else None
+            references: list[str] = []
+            is_unchanged = self.convert(value, references) == value
+            return value if is_unchanged and not references else None
         return None
 
     def _base(self, base: Any, owner: Mapping[str, Any], uses: list[str], left_out: set[str] | None) -> Json:
@@ -207,11 +209,12 @@ class Schemas:
         """The `$defs` that references need, and their size. The nearest come first; what does not fit is left open."""
         found: Json = {}
         waiting, size = list(uses), 0
-        for reference in waiting:
+        for reference in waiting:  # which grows meanwhile
             if (name := self._names[reference]) in found:
                 continue
             if reference not in self._definitions:
-                schema = self.convert(self._document.target(reference), own := list[str]())
+                own: list[str] = []
+                schema = self.convert(self._document.target(reference), own)
                 self._definitions[reference] = _Definition(schema, len(json.encode(schema)), list(dict.fromkeys(own)))
             definition = self._definitions[reference]
             size += len(name) + len('"":{},')
@@ -245,7 +248,8 @@ def _modernise(schema: Mapping[str, Any], converted: Json) -> None:
         converted["enum"] = [_as_type(it, converted.get("type")) for it in converted["enum"]]
     if converted.get("type") == "array":
         converted.setdefault("items", {})  # model providers refuse an array without it
-        if not any(isinstance(it, list) for it in converted.get("enum", [[]])):  # it was meant for the items
+        if "enum" in converted and not any(isinstance(it, list) for it in converted["enum"]):
+            # An array's enum of plain values was meant for its items.
             converted["items"] = {"enum": converted.pop("enum"), "allOf": [converted["items"]]}
     # Documents use oneOf for alternatives that overlap, which would refuse what the API takes.
     if (alternatives := converted.pop("oneOf", None)) is not None:
@@ -272,6 +276,6 @@ def _or_null(schema: Json) -> Json:
     widened = dict(schema)
     if (kinds := schema.get("type")) is not None:
         widened["type"] = list(dict.fromkeys([*([kinds] if isinstance(kinds, str) else kinds), "null"]))
-    if None not in schema.get("enum", [None]):
+    if "enum" in schema and None not in schema["enum"]:
         widened["enum"] = [*schema["enum"], None]
     return widened

@@ -97,12 +97,11 @@ def app_of(
         logger().warning("%s", problem)
 
     options = {name: _tool_options(name, named[name], it) for name, it in endpoints.items()}
+    sizes = [it.schema_size + len(options[name]["description"]) for name, it in endpoints.items()]
     defaults = {
         "name": str(document.info.get("title") or "api"),
         "version": str(document.info.get("version") or "0"),
-        "page_size": _page_size(
-            [it.schema_size + len(options[n]["description"]) for n, it in endpoints.items()], limits
-        ),
+        "page_size": _page_size(sizes, limits),
     }
     validator = partial(_compile, app_options.get("validator", jsonschema_validator))
     app = App(**{**defaults, **app_options, "validator": validator})
@@ -112,7 +111,10 @@ def app_of(
         from ..tasks import Tasks
 
         Tasks(app)
-    headers_of = (lambda ctx: checked_headers(headers(ctx))) if callable(headers) else lambda _: fixed
+
+    def headers_of(ctx: Context) -> Mapping[str, str]:
+        return checked_headers(headers(ctx)) if callable(headers) else fixed
+
     for name, endpoint in endpoints.items():
         app.tool(_handler(endpoint, headers_of, send, limits), **options[name])
     return app
@@ -190,6 +192,7 @@ def _checked_url(base_url: str | None, document: Document) -> str:
 
 
 def _own_url(operation: Operation, url: str) -> str:
+    """An operation may have a server of its own, if that is another path of the API's origin."""
     if (own := first_server(operation.definition)) is None:
         return url
     own = urljoin(url, own)

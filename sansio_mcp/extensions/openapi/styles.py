@@ -48,7 +48,7 @@ class Style:
 
     @classmethod
     def of(cls, definition: Mapping[str, Any], place: str) -> "Style":
-        """Of a Parameter Object or an Encoding Object."""
+        """The style of a Parameter Object or an Encoding Object."""
         name = definition.get("style") or _STYLES[place][0]
         if not any(name in styles for styles in _STYLES.values()):
             raise Unconvertible(f"there is no style {name!r}")
@@ -58,7 +58,7 @@ class Style:
         return cls(name, explode, definition.get("allowReserved") is True)
 
     def expand(self, name: str, value: Any, escape: Escape) -> str:
-        """For a path or a header."""
+        """The value as it stands in a path or a header."""
         if self.name == "matrix":
             pairs = self.pairs(name, value, escape)
             return "".join(f";{escape(key)}={text}" if text else f";{escape(key)}" for key, text in pairs)
@@ -67,7 +67,8 @@ class Style:
             items = [f"{escape(key)}={escape(text_of(it))}" for key, it in value.items() if it is not None]
         else:
             items = [escape(text_of(it)) for it in _flat(value)]
-        return prefix + (prefix if self.explode and prefix else ",").join(items)
+        separator = "." if self.name == "label" and self.explode else ","
+        return prefix + separator.join(items)
 
     def pairs(self, name: str, value: Any, escape: Escape) -> list[tuple[str, str]]:
         """For a query, a cookie or a form: names as they are, and escaped values."""
