@@ -27,7 +27,7 @@ from .entries import Tool
 from .handler import Decoded, Environment, Handler, Outcome, failure, within_size
 from .peeking import drops_what_is_sent
 from .providing import Surroundings
-from .router import Router
+from .router import NAME_RESOURCES, Router
 from .running import on_executor, run_in_time
 
 # The arguments of a longer request can take a tenth of a second to check.
@@ -332,8 +332,8 @@ class Dispatcher:
 
     def _enter(self, ctx: Context) -> Plan:
         layers = self.middleware
-        if ctx.seen.method == "resources/read":
-            ctx.seen = self._router.as_registered(ctx.seen)
+        if ctx.seen.method in NAME_RESOURCES:
+            ctx.seen = self._router.as_registered(ctx.seen, ctx.connection.limits)
         if interceptors := self.interceptors.get(ctx.seen.method):
             layers = layers + [layer for layer, when in interceptors if when is None or when(ctx.seen)]
         return self._through(iter(tuple(layers)), self._route, ctx)

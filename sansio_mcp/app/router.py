@@ -1,16 +1,19 @@
 """From a request to the handler that it names, or straight to its result where no handler is needed."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ..engine.events import Request
-from ..engine.revisions import CUSTOM, METHODS, RESOURCE_UPDATED
+from ..engine.limits import Limits
+from ..engine.revisions import CUSTOM, METHODS, NOTICES, RESOURCE_UPDATED
 from ..engine.server import ServerConnection
 from ..engine.subscriptions import Topic
 from ..wire import types, uris
 from ..wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
+from ..wire.types import Json
 from .catalog import Catalog
 from .context import Context
 from .entries import Cache, Entry, Prompt, Resource, Tool, choices, completion, not_found
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
 
 # A handler and the values for its arguments; or an encoded result; or None for a listen, which the engine ends.
 Route = tuple[Handler, Any] | bytes | None
+# The requests whose parameters have URIs of resources.
+NAME_RESOURCES = frozenset({"resources/read", "resources/subscribe", "resources/unsubscribe", "subscriptions/listen"})
 
 
 class Router:
@@ -100,7 +105,10 @@ class Router:
             return self.methods[method], {key: value for key, value in request.params.items() if key != "_meta"}
         if not METHODS.get(method, CUSTOM).builtin:
             raise RpcError(METHOD_NOT_FOUND, f"This server has no method {method[:200]!r}.")
-        result = connection.serve(request, lambda topic: self.may_follow(topic, ctx))
+        if ctx is None:
+            result = connection.serve(request)
+        else:
+            result = self.serve_builtin(ctx, lambda topic: self.may_follow(topic, ctx))
         return None if result is None else connection.encode_result(request, result)
 
     def keys_of(self, method: str) -> list[str]:
@@ -127,19 +135,45 @@ class Router:
         entries = self.resources.entries
         return entries.get(uri) or (entries.get(self._spelled.get(uris.normal(uri), "")) if entries else None)
 
-    def as_registered(self, request: Request) -> Request:
-        """A read with its URI spelled as the app spells it, so that middleware may compare the two."""
-        uri = request.target
-        if type(uri) is not str:
+    def as_registered(self, request: Request, limits: Limits) -> Request:
+        """A request of `NAME_RESOURCES` with each URI spelled as the app spells it, so that middleware may compare."""
+        if request.method == "subscriptions/listen":
+            return self._listen_as_registered(request, limits)
+        uri = request.target or request.params.get("uri")
+        if type(uri) is not str or (spelled := self._registered_spelling(uri)) == uri:
             return request
+        return restated(request, request.method, {**request.params, "uri": spelled})
+
+    def _listen_as_registered(self, listen: Request, limits: Limits) -> Request:
+        wanted, key = listen.params.get("notifications"), NOTICES[RESOURCE_UPDATED].filter
+        if not isinstance(wanted, dict) or not isinstance(listed := wanted.get(key), list):
+            return listen
+        if not all(type(uri) is str for uri in listed) or len(distinct := set(listed)) > limits.subscriptions:
+            return listen  # which the engine refuses
+        spelled = {uri: self._registered_spelling(uri) for uri in distinct}
+        wanted = {**wanted, key: [spelled[uri] for uri in listed]}
+        return restated(listen, listen.method, {**listen.params, "notifications": wanted})
+
+    def _registered_spelling(self, uri: str) -> str:
         if uris.has_plain_path(uri) and self.fixed(uri) is None:
-            return request  # Any template would spell it so, and the one match can wait for `route`.
+            return uri  # Any template would spell it so, and the one match can wait for `route`.
         try:
             resource, _ = self._resource(uri, None)
         except RpcError:
-            return request
-        spelled = resource.key if resource.template is None else resource.template.respelled(uri)
-        return request if spelled == uri else restated(request, request.method, {**request.params, "uri": spelled})
+            return uri
+        return resource.key if resource.template is None else resource.template.respelled(uri)
+
+    def serve_builtin(self, ctx: Context, allow: Callable[[Topic], bool]) -> Json | None:
+        """As `ServerConnection.serve`. A client is subscribed in its own spelling, by which it knows the notices."""
+        if ctx.method != "subscriptions/listen":
+            return ctx.connection.serve(ctx.event, allow)
+        kept = set(ctx.connection.topics_of(ctx.seen))  # Middleware may have taken some out of `ctx.params`.
+
+        def is_kept(topic: Topic) -> bool:
+            method, uri = topic
+            return topic in kept or (uri is not None and (method, self._registered_spelling(uri)) in kept)
+
+        return ctx.connection.serve(ctx.event, lambda topic: is_kept(topic) and allow(topic))
 
     def _resource(self, uri: str, ctx: Context | None) -> tuple[Resource, Any]:
         try:
@@ -150,9 +184,9 @@ class Router:
             raise not_found(uri)
         return found
 
-    def may_follow(self, topic: Topic, ctx: Context | None) -> bool:
+    def may_follow(self, topic: Topic, ctx: Context) -> bool:
         method, uri = topic
-        if method == RESOURCE_UPDATED and uri is not None and ctx is not None and ctx.hides_any:
+        if method == RESOURCE_UPDATED and uri is not None and ctx.hides_any:
             try:
                 self._resource(uri, ctx)
             except RpcError:

@@ -72,3 +72,45 @@ def test_middleware_does_not_change_what_a_uri_gives_the_handler(uri, expected):
     assert Pair(app).request("resources/read", {"uri": uri}).result["contents"][0]["text"] == expected
     app.middleware(lambda ctx: None)
     assert Pair(app).request("resources/read", {"uri": uri}).result["contents"][0]["text"] == expected
+
+
+@pytest.mark.parametrize("version", ["2025-11-25", "2026-07-28"])
+@pytest.mark.parametrize("registered", SPELLINGS)
+def test_a_rule_on_the_registered_uri_holds_for_subscriptions(registered, version):
+    app = vault()
+
+    @app.middleware
+    def refuse(ctx):
+        listened = ctx.params.get("notifications", {}).get("resourceSubscriptions", [])
+        if registered in [ctx.params.get("uri"), *listened]:
+            raise RpcError(-32602, "Not for you.")
+
+    for uri in [registered, *SPELLINGS[registered]]:
+        pair = Pair(app, version=version)
+        if version == "2026-07-28":
+            assert pair.listen(resourceSubscriptions=["vault://other", uri]).error.message == "Not for you."
+        else:
+            assert pair.request("resources/subscribe", {"uri": uri}).error.message == "Not for you."
+            assert pair.request("resources/unsubscribe", {"uri": uri}).error.message == "Not for you."
+
+
+@pytest.mark.parametrize("version", ["2025-11-25", "2026-07-28"])
+def test_a_client_is_told_of_changes_in_its_own_spelling(version):
+    app = vault()
+    app.middleware(lambda ctx: None)
+    uri = "vault://caf%C3%A9%20bar"
+    with Pair(app, version=version) as pair, pair.connect() as client, client.listen(uris=[uri]) as changes:
+        app.resource_changed("vault://café bar")
+        assert next(iter(changes)).params["uri"] == uri
+
+
+def test_what_middleware_takes_out_of_a_listen_is_not_followed_in_any_spelling():
+    app = vault()
+
+    @app.middleware
+    def narrow(ctx):
+        if ctx.method == "subscriptions/listen":
+            ctx.params["notifications"]["resourceSubscriptions"].remove("vault://café bar")
+
+    listen = Pair(app).listen(resourceSubscriptions=["vault://caf%C3%A9%20bar", "vault://my%20notes/a"])
+    assert listen.chunks[0].params["notifications"] == {"resourceSubscriptions": ["vault://my%20notes/a"]}

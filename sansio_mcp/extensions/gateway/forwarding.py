@@ -280,7 +280,7 @@ class PureGateway:
         return _passed_on(ctx, {**result, key: Raw(json.encode(blocks))}, connection.upstream)
 
     def _subscribe(self, ctx: Context) -> Generator[Any, Any, Any]:
-        request, uris = ctx.event, [ctx.params.get("uri")]
+        request, uris = ctx.event, [ctx.event.params.get("uri")]
         if request.revision.stateless:
             uris = [uri for _, uri in ctx.connection.topics_of(request)]
         owners = {uri: self._listings.owner("resources", "uri", uri) for uri in uris if isinstance(uri, str)}
@@ -312,9 +312,9 @@ class PureGateway:
             if owner is not None and owner not in watched:
                 raise RpcError(UNAVAILABLE, f"The {owner.label} failed; the gateway's log has the cause.")
         agreed = {uri for found in watched.values() for uri in found}
-        follows = self.app.router.may_follow
-        result = ctx.connection.serve(
-            request, lambda topic: topic[1] in agreed if owners.get(topic[1] or "") else follows(topic, ctx)
+        router = self.app.router
+        result = router.serve_builtin(
+            ctx, lambda topic: topic[1] in agreed if owners.get(topic[1] or "") else router.may_follow(topic, ctx)
         )
         return LATER if result is None else result
 
