@@ -18,6 +18,10 @@ from .options import Arguments
 from .transport import log
 
 
+class UnsendableArgument(Misuse):
+    """An argument must be repeated in a header, and no header can hold it. A model may be who wrote it."""
+
+
 @attrs.define
 class KnownTool:
     """What a tool's listing says about its calls."""
@@ -35,7 +39,7 @@ class KnownTool:
                 if (value := mirror.value_at(given, path)) is not None:
                     headers[header] = mirror.encode(value)
             except ValueError as error:
-                raise Misuse(f"The argument {'.'.join(path)} cannot be sent: {error}.") from None
+                raise UnsendableArgument(f"The argument {'.'.join(path)} cannot be sent: {error}.") from None
         return headers
 
 

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from ..client import InputNeeded, Session, callbacks
 from ..client.calls import Driver
 from ..client.options import Arguments, CallOptions
+from ..client.tool_cache import UnsendableArgument
 from ..client.transport import log
 from ..engine.limits import Limits
 from ..engine.revisions import declares
@@ -176,8 +177,10 @@ class Group:
             return (yield from self.call_tool(call.name, call.arguments, **options))
         except InputNeeded:
             raise
-        except (RpcError, InvalidMessage, RequestTimeout, Misuse) as error:
+        except (RpcError, InvalidMessage, RequestTimeout, UnsendableArgument) as error:
             text = error.message
+        except Misuse:
+            raise
         except McpError as error:
             # Its text may hold an address or the server's stderr, which is not for a model's provider to see.
             log.warning("The call of %r failed. %s", call.name, error)

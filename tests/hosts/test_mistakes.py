@@ -2,7 +2,7 @@
 
 import pytest
 
-from sansio_mcp import App, Misuse
+from sansio_mcp import App, Context, Misuse
 from sansio_mcp.hosts import AnthropicTools, ChatTools, GeminiTools, ResponsesTools
 from sansio_mcp_adapters.threads import connect_all
 from sansio_mcp_pytest.adapters import Adapter
@@ -44,6 +44,19 @@ def test_a_gemini_response_is_read_as_its_sdk_dumps_it():
     assert [call.name for call in GeminiTools([]).calls({"candidates": [{"content": {"parts": parts}}]})] == ["a"]
     blocked = [{"candidates": [{"content": None}]}, {"candidates": None}, {"promptFeedback": {"blockReason": "SAFETY"}}]
     assert [GeminiTools([]).calls(response) for response in blocked] == [[], [], []]
+
+
+def test_a_callbacks_mistake_is_raised_to_the_host_and_not_told_to_the_model(version):
+    app = App("files")
+
+    @app.tool
+    def where(ctx: Context) -> int:
+        return len(ctx.roots())
+
+    with connect_all({"files": app}, versions=[version], on_roots=lambda server: ["/home/ada"]) as servers:
+        call = ChatTools(servers.list_tools()).call("files_where", "{}")
+        with pytest.raises(Misuse, match="on_roots returns"):
+            servers.answer(call)
 
 
 @pytest.mark.parametrize("arguments", [{"region": [1]}, {"region": "eu", "size": float("inf")}])
