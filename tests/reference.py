@@ -32,21 +32,56 @@ INTERNAL = {"sansio_mcp.app.schema", "sansio_mcp.engine.system", "sansio_mcp.wir
 CHOSEN_BY_HAND = "sansio_mcp.types"
 # Members that have no underscore only because other modules of ours use them, as a pattern for each class.
 INTERNAL_MEMBERS = {
-    "AdapterSuite": r"(?!adapters$).*",
+    "Adapter": "(?!(module|run|concurrent)$).*",
+    "AdapterSuite": "(?!adapters$).*",
     "App": "lifespans|mounts|async_handlers",
+    "Asking": "stored",
+    "AsyncClient": "__init__|opened_type",
     "AsyncSubscription": "__init__",
-    "Broker": "metadata|permit|serves|getting_provider_token",
+    "BlockingClient": "__init__|opened_type",
+    "BlockingResponse": "__init__",
+    "Broker": "attach|identify|respond|metadata|permit|serves|getting_provider_token",
+    "Cache": "hints",
     "Call": "__init__|.*members|phase|due|cap|pauses|topics|internal|negotiates_only|owner|token",
     "ClientConnection": "buffered|parse|receive_parsed|routed_to_send|expect",
     "Context": "__init__|outer|surroundings|due|granted|encoded_result|.*latch.*|hides_any|inside",
+    "Conversation": "__init__|buffered",
+    "Exchange": "__init__|pair",
+    "Identity": "mounted",
     "InputRequired": "phase|inferred",
+    "Introspection": "verify",
     "Job": "__init__|gate|is_handler|lane|errand|run_ahead|interrupt",
     "Limits": "exceeded",
-    "Request": "revision|session|routing.*|phase|round",
+    "Outcome": "take_error",
+    "Pool": "lane|withdraw",
+    "Pump": "recover|stop_time",
+    "Request": "revision|session|routing.*|phase|round|progress",
+    "Response": "ttl_ms",
+    "Run": "is_handler|lane",
+    "Runtime": "buffer|when|aclose",
+    "Scheduler": "(?!(advance|deadline)$).*",
     "ServerConnection": "buffered|parse|receive_parsed|routed_to_send|owner|encode_content|respond_detached|.*limit.*"
-    "|awaits|topics_of|listens_for|has_room_for|join",
-    "Session": "__init__|adopt_questions|drop_question|relay_tool",
+    "|awaits|topics_of|listens_for|has_room_for|join|at_end|encode_result|respond_encoded|wants_log|run_posted",
+    "Service": "require_guard",
+    "Session": "__init__|adopt_questions|drop_question|relay_tool|list_all|list_pages",
     "Subscription": "__init__",
+    # A user makes these and hands them over, to an OAuth or a Broker.
+    **dict.fromkeys(
+        ["Browser", "ClientCredentials", "CrossAppAccess", "Headless", "WebRedirect", "WorkloadIdentity"], "kind|obtain"
+    ),
+    **dict.fromkeys(
+        ["GitHub", "OpenId", "PlainOAuth"],
+        "address|describe|identify|review|after_renewal|principal|check_issuer|sign_in_url|request_token",
+    ),
+}
+# What is said once below a module's table, in place of under each of its classes.
+COMMON_MEMBERS = {"to_dict", "from_dict"}
+NOTES = {
+    CHOSEN_BY_HAND: """\
+Each class has `to_dict()`, which gives it as on the wire: camelCase keys, base64 for bytes, and no field that is unset.
+The class method `from_dict(value)` is the reverse. It also takes the fields' Python names, and raises `ValueError`.
+`meta` is the wire's `_meta`.
+""",
 }
 SHOWN_DUNDERS = {"__init__", "__call__", "__enter__", "__aenter__", "__iter__", "__aiter__", "__getitem__"}
 SHOWN_DECORATORS = {"property", "classmethod", "staticmethod", "contextmanager", "asynccontextmanager"}
@@ -210,11 +245,16 @@ def show_class(value, name, public):
                 fields[node.target.id] = show_field(node)
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and is_shown(name, node.name):
                 forms = [form for form in body if getattr(form, "name", None) == node.name and not is_setter(form)]
-                methods[node.name] = show_function(forms, node.name, in_class=True)
+                # An override with nothing to add is described by the base's own entry.
+                is_override = node.name != "__init__" and any(hasattr(base, node.name) for base in listed)
+                if ast.get_docstring(forms[-1]) or not is_override:
+                    methods[node.name] = show_function(forms, node.name, in_class=True)
             elif isinstance(node, ast.Assign):
                 member = ast.unparse(node.targets[0])
                 if is_shown(name, member) and hasattr(method := vars(owner).get(member), "__wrapped__"):
                     methods[member] = show_operation(method, member)
+    if order := getattr(value, "__struct_fields__", None):  # as the constructor takes them, a base's keywords last
+        fields = {field: fields[field] for field in order if field in fields}
     head = f"class {name}({listed[0].__name__})" if listed else f"class {name}"
     members = [text for text in ("\n".join(fields.values()), *methods.values()) if text]
     text = with_docstring(head, definitions(value)[-1])
@@ -224,7 +264,7 @@ def show_class(value, name, public):
 
 
 def is_shown(class_name, member):
-    if re.fullmatch(INTERNAL_MEMBERS.get(class_name, ""), member):
+    if member in COMMON_MEMBERS or re.fullmatch(INTERNAL_MEMBERS.get(class_name, ""), member):
         return False
     return not member.startswith("_") or member in SHOWN_DUNDERS
 
@@ -275,6 +315,8 @@ def written():
     for heading, rows in tables.items():
         sections.append("\n".join([f"## {heading}", "", "| name | meaning |", "|---|---|", *rows, ""]))
         module = modules_in(heading)[0]
+        if module in NOTES:
+            sections.append(NOTES[module])
         for name in names[heading]:
             value = getattr(importlib.import_module(module), name)
             if inspect.ismodule(value) or (inspect.isclass(value) and value in classes_shown):

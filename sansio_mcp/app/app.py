@@ -345,17 +345,20 @@ class App:
         self._environment.mount(inner._environment)
 
     def find_tool(self, name: str) -> types.Tool | None:
-        """As it is listed."""
+        """The tool of this name as it is listed, or None."""
         tool = self.router.tools.entries.get(name)
         return None if tool is None else tool.listing
 
     def remove_tool(self, name: str) -> None:
+        """Stop serving a tool, and tell the clients that listen for changes."""
         self._remove(self.router.tools.entries, name, "tools")
 
     def remove_prompt(self, name: str) -> None:
+        """Stop serving a prompt, and tell the clients that listen for changes."""
         self._remove(self.router.prompts.entries, name, "prompts")
 
     def remove_resource(self, uri: str) -> None:
+        """Stop serving a resource or a template, and tell the clients that listen for changes."""
         catalog = self.router.templates if "{" in uri else self.router.resources
         self._remove(catalog.entries, uri, "resources")
 

@@ -93,6 +93,7 @@ class Context:
 
     @property
     def principal(self) -> str | None:
+        """Who is calling, or None for nobody in particular. Approvals and tasks are bound to it."""
         return self.connection.principal
 
     @property
@@ -112,6 +113,7 @@ class Context:
 
     @property
     def method(self) -> str:
+        """The request's method, such as "tools/call"."""
         return self.seen.method
 
     @property
@@ -121,26 +123,32 @@ class Context:
 
     @property
     def params(self) -> Json:
+        """The request's parameters, as JSON. A tool's arguments are under "arguments"."""
         return self.seen.params
 
     @property
     def meta(self) -> Json:
+        """The request's `_meta`, or an empty dict."""
         return self.event.meta
 
     @property
     def version(self) -> str:
+        """The revision of the protocol that the client speaks, such as "2026-07-28"."""
         return self.event.version
 
     @property
     def capabilities(self) -> Json:
+        """What the client has declared that it can do. `can` and `extension` ask about one part."""
         return self.event.capabilities
 
     @property
     def client_info(self) -> Json | None:
+        """The client's own word for its `name` and `version`, if it gave one. Nothing verifies it."""
         return self.event.client_info
 
     @property
     def cancelled(self) -> bool:
+        """Whether the call has been cancelled or has timed out. A plain handler that takes long should look."""
         # A runtime that runs the handler in place cannot stop it at its timeout, so the clock is asked too.
         return self.event.cancelled or (self.due is not None and self.connection.settings.clock() >= self.due)
 
@@ -168,6 +176,7 @@ class Context:
     # Telling
 
     def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
+        """Tell the client how far the work has got, if it has asked to know. `progress` must grow each time."""
         # Checked here, because it is encoded later on another thread, where an error would have nobody to go to.
         if not isinstance(message, str | None) or not all(map(_is_finite, (progress, total or 0))):
             raise Misuse("progress and total are finite numbers, and message is a string.")
@@ -176,6 +185,7 @@ class Context:
             self.connection.post(self._while_open, send, progress, total, message, replaces=self.event)
 
     def log(self, data: Any, level: types.LogLevel = "info", logger: str | None = None) -> None:
+        """Send the client a log line, if it has asked for this level. `data` is any value that JSON can hold."""
         if self.connection.wants_log(self.event, level):
             name = None if logger is None else str(logger)
             line = json.encode(data)
@@ -260,6 +270,7 @@ class Context:
         return msgspec.convert(self.ask(questions.SAMPLE, params, key=key, about=about), types.CreateMessageResult)
 
     def roots(self, *, key: str | None = None) -> list[types.Root]:
+        """Ask the client which folders and files this server should work within."""
         return msgspec.convert(self.ask(questions.ROOTS, {}, key=key), types.ListRootsResult).roots
 
     def ask(
@@ -341,6 +352,7 @@ class Context:
         return self._keep(key, self.remembered[key] if self._remembers(key) else function())
 
     async def remember_async(self, key: str, function: Callable[[], Awaitable[T]]) -> T:
+        """As `remember`, for a function that is awaited."""
         return self._keep(key, self.remembered[key] if self._remembers(key) else await function())
 
     def _remembers(self, key: str) -> bool:
@@ -370,6 +382,7 @@ class Context:
         return bool(self._hidden)
 
     def hides(self, listing: Listing) -> bool:
+        """Whether `hide` keeps this tool, prompt, resource or template from this request."""
         for predicate in self._hidden:  # noqa: SIM110
             if predicate(listing):
                 return True

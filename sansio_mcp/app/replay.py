@@ -36,13 +36,15 @@ class _Saved(Transport):
 
 
 class Replay:
-    """The request keeps its caller's standing, its answers and remembered values. `request` and `http` are None.
+    """A request that was saved, to run again later with no client attached, perhaps in another process.
 
+    It keeps its caller's standing, its answers and its remembered values. Its context's `request` and `http` are None.
     `wake` is called, from any thread, when there may be more `notifications`.
     """
 
     @staticmethod
     def save(ctx: Context) -> Json:
+        """A request as plain data, which `pack` can encode."""
         request, identity = ctx.event, ctx.identity
         params = {key: value for key, value in request.params.items() if key not in _OF_ONE_ROUND}
         params["_meta"] = {**ctx.meta, "progressToken": 0}
@@ -143,6 +145,7 @@ class Replay:
         return [json.decode(message) for message in self._connection.messages_to_send()]
 
     def cancel(self) -> None:
+        """Cancel the run, as its client's cancellation would."""
         request = self.ctx.event
         if request.phase is not CANCELLED:
             self._connection.cancel(request)

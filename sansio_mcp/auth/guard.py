@@ -265,7 +265,7 @@ class PureResourceServer:
                 limits=self.limits,
                 clock=self.clock,
             )
-            self._keys = Keys(settings, self.forget_tokens)
+            self._keys = Keys(settings, self._forget_tokens)
 
     def metadata(self, request: HttpRequest) -> HttpResponse | None:
         # By its end, since a proxy or a mount may have put a prefix before it.
@@ -304,7 +304,7 @@ class PureResourceServer:
             identity = attrs.evolve(identity, principal=principal, mounted=False, scopes=scopes)
             if until > self.clock():
                 if len(self._verified) >= self.limits.verified_tokens:
-                    self.forget_tokens()
+                    self._forget_tokens()
                 self._verified[fingerprint] = identity, until
         if mounted:
             identity = attrs.evolve(identity, mounted=True)
@@ -316,7 +316,7 @@ class PureResourceServer:
         why = f"The token lacks the scopes {' '.join(sorted(scopes - identity.scopes))}."
         return self._challenge(403, "insufficient_scope", why, identity.mounted, scopes)
 
-    def forget_tokens(self) -> None:
+    def _forget_tokens(self) -> None:
         self._verified = {}
 
     def _verify(self, token: str) -> Flow[tuple[Identity, float]]:

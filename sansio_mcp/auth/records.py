@@ -16,9 +16,11 @@ class Lock(Protocol):
 class Storage(Protocol):
     """One user's credentials, as JSON objects. Its methods may block."""
 
-    def load(self, key: str) -> dict[str, Any] | None: ...
+    def load(self, key: str) -> dict[str, Any] | None:
+        """The record under this key, or None."""
 
-    def save(self, key: str, record: dict[str, Any]) -> None: ...
+    def save(self, key: str, record: dict[str, Any]) -> None:
+        """Replace the record under this key. The caller holds the lock."""
 
     def try_lock(self) -> Lock | None:
         """Exclude everyone who shares this storage, or return None at once. A dropped lock must release itself."""

@@ -87,6 +87,7 @@ class Subscription:
         return change
 
     def close(self) -> None:
+        """Stop listening."""
         self._unless_closed(self._listening.stop())
 
     def _unless_closed(self, steps: Operation[T]) -> T | None:
@@ -118,6 +119,7 @@ class AsyncSubscription:
         return change
 
     async def close(self) -> None:
+        """Stop listening."""
         await self._unless_closed(self._listening.stop())
 
     async def _unless_closed(self, steps: Operation[T]) -> T | None:

@@ -78,7 +78,7 @@ class Request(Struct, eq=False, gc=False):
         return self._params
 
     def params_as(self, type: type[T]) -> T:
-        """Raises the RpcError to reply with if the parameters do not fit."""
+        """The parameters as a type that msgspec knows. Raises the RpcError to reply with if they do not fit."""
         try:
             return msgspec.convert(self.params, type)
         except msgspec.ValidationError as error:
@@ -96,10 +96,12 @@ class Request(Struct, eq=False, gc=False):
 
     @property
     def meta(self) -> Json:
+        """Its `_meta`, or an empty dict."""
         return self.params.get("_meta") or {}
 
     @property
     def version(self) -> str:
+        """The revision of the protocol that its client speaks."""
         return self.revision.version
 
     @property
@@ -109,6 +111,7 @@ class Request(Struct, eq=False, gc=False):
 
     @property
     def client_info(self) -> Json | None:
+        """The client's own word for its `name` and `version`, if it gave one."""
         info = self.session.client_info if self.session else self.meta.get(envelope.CLIENT_INFO)
         return info if isinstance(info, dict) else None
 
@@ -124,6 +127,7 @@ class Request(Struct, eq=False, gc=False):
 
     @property
     def cancelled(self) -> bool:
+        """Whether the reply is no longer wanted. Replying is then harmless, and sends nothing."""
         return self.phase == CANCELLED
 
     def __repr__(self) -> str:
@@ -173,7 +177,7 @@ _decoders: dict[Any, Callable[[bytes], _Reply[Any]]] = {}
 
 
 class Response(Struct, eq=False):
-    """A call ended with a result."""
+    """A call ended with a result. `kind` is its `resultType`, which is "complete" unless an extension says so."""
 
     call: Call
     _message: bytes  # with `_payloads`, it holds only the result's outline
@@ -184,6 +188,7 @@ class Response(Struct, eq=False):
 
     @property
     def message(self) -> bytes:
+        """The whole reply, as JSON text."""
         if self._payloads is not None:
             self._message, self._payloads = binary.whole_reply(self._message, self._payloads), None
         return self._message
@@ -195,6 +200,7 @@ class Response(Struct, eq=False):
 
     @property
     def result(self) -> Json:
+        """The result as decoded JSON."""
         if self._result is None:
             try:
                 self._result = json.decode(self.message)["result"]
@@ -208,7 +214,7 @@ class Response(Struct, eq=False):
         return self.result_as(Raw)
 
     def result_as(self, type: type[T]) -> T:
-        """Raises InvalidMessage if the result does not fit, even in another spelling."""
+        """The result as a type, such as one of `types`. Raises InvalidMessage if it does not fit."""
         if self._decoded.__class__ is type:
             decoded: T = self._decoded
             self._decoded = None  # handed out only once, since the caller may change it
@@ -236,7 +242,11 @@ class Response(Struct, eq=False):
 
 
 class InputRequired(Struct, eq=False):
-    """The server has questions, by key. Reply with `provide_input` or `refuse_input`."""
+    """The server has questions, by key. Reply with `provide_input` or `refuse_input`.
+
+    `state` is opaque: with it, `request(..., state=, answers=)` takes the next round on any connection. `id` is set
+    instead when an older server has sent the question as a request of its own.
+    """
 
     call: Call | None
     questions: dict[str, Json]

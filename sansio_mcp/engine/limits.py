@@ -7,7 +7,11 @@ MIB = 1024 * 1024
 
 @attrs.frozen(kw_only=True)
 class Limits:
-    """Sizes are in bytes and times in seconds."""
+    """Every bound on what a peer can make this side hold or wait for. Sizes are in bytes and times in seconds.
+
+    Give only those that you want changed, as in `App("shop", limits=Limits(threads=100))`. An error that a limit causes
+    names its field.
+    """
 
     # One connection, on either side
     message_size: int = 16 * MIB

@@ -26,7 +26,10 @@ def _process_ledger() -> "Ledger":
 
 
 class ServerSettings:
-    """`info` adds to the server's description: `title`, `description`, `icons`, `websiteUrl`."""
+    """A server's name, capabilities, limits and secret. Connections that share one also share its notices.
+
+    `info` adds to the server's description: `title`, `description`, `icons`, `websiteUrl`.
+    """
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ CALLERS_SCOPES = "sansio-mcp/callers-scopes"
 
 @attrs.frozen
 class Identity:
-    """A caller whose credentials have been verified."""
+    """A caller whose credentials have been verified: their `principal`, their `scopes` and their token's `claims`."""
 
     principal: str
     scopes: frozenset[str] = frozenset()

@@ -121,9 +121,11 @@ class AsyncServers(_Front, ABC):
     list_tools = _awaited(Group.list_tools)
 
     def client(self, name: str) -> AsyncClient:
+        """One server's own client, on the same connection, for its resources and prompts. It closes with the rest."""
         return _AsyncBorrowed(self, self._member(name))
 
     async def open(self) -> Self:
+        """Start every server at once, and return when each has listed its tools, failed or run out of time."""
         if not self._is_open:
             self._group, self._is_open = await self._start(), True
             try:
@@ -134,6 +136,7 @@ class AsyncServers(_Front, ABC):
         return self
 
     async def close(self) -> None:
+        """Close every server at once. Calls that are open raise ConnectionClosed."""
         self._is_open = False
         if self._group is not None:
             await self._stop()

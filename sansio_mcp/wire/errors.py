@@ -42,6 +42,7 @@ class RpcError(McpError):
         self.data = data
 
     def to_wire(self) -> dict[str, Any]:
+        """As the `error` member of a JSON-RPC reply."""
         error = {"code": self.code, "message": self.message}
         return error if self.data is None else {**error, "data": self.data}
 

@@ -34,6 +34,8 @@ class _WithMeta(_Value, kw_only=True):
 
 
 class Icon(_Value):
+    """An image that a host may show for a server, tool, resource or prompt. `src` is an https or data URL."""
+
     src: str
     mime_type: str | None = None
     sizes: list[str] | None = None
@@ -56,6 +58,12 @@ class _Described(_WithMeta, kw_only=True):
 
 
 class ToolAnnotations(_Value):
+    """What a server says of a tool's effects, so that a host can decide whether to ask its user first.
+
+    They are hints, and only as trustworthy as the server. One that is None has the specification's default: the tool
+    may change things, destructively, again each time, and in the outside world.
+    """
+
     title: str | None = None
     read_only_hint: bool | None = None
     destructive_hint: bool | None = None
@@ -64,6 +72,12 @@ class ToolAnnotations(_Value):
 
 
 class Tool(_Described):
+    """A tool as its server lists it. `input_schema` is the JSON Schema of its arguments.
+
+    With an `output_schema`, its results have `structured_content` that fits it. `execution` says whether it can run as
+    a task.
+    """
+
     name: str
     input_schema: Json
     output_schema: Json | None = None
@@ -72,6 +86,8 @@ class Tool(_Described):
 
 
 class Resource(_Described):
+    """Something that a server offers to be read, by its `uri`. `size` is in bytes."""
+
     uri: str
     name: str
     mime_type: str | None = None
@@ -80,6 +96,8 @@ class Resource(_Described):
 
 
 class ResourceTemplate(_Described):
+    """A family of resources. Fill in the variables of `uri_template`, as in `notes://{id}`, and read that URI."""
+
     uri_template: str
     name: str
     mime_type: str | None = None
@@ -94,6 +112,8 @@ class PromptArgument(_Value):
 
 
 class Prompt(_Described):
+    """A template of messages that a user can choose, as its server lists it. `get_prompt` fills it in."""
+
     name: str
     arguments: list[PromptArgument] | None = None
 
@@ -102,7 +122,7 @@ class Prompt(_Described):
 
 
 class ResourceContents(_WithMeta):
-    """Holds `text` or `blob`, never both."""
+    """What a resource holds: `text` or the bytes of `blob`, never both."""
 
     uri: str
     text: str | None = None
@@ -115,24 +135,33 @@ class _Block(_WithMeta, kw_only=True, tag_field="type"):
 
     @property
     def type(self) -> str:
+        """The kind of block as the wire names it, such as "text"."""
         return str(self.__struct_config__.tag)
 
 
 class TextContent(_Block, tag="text"):
+    """A block of text in a result or a message."""
+
     text: str
 
 
 class ImageContent(_Block, tag="image"):
+    """An image in a result or a message. `data` is the file's bytes, which only the wire has in base64."""
+
     data: bytes
     mime_type: str
 
 
 class AudioContent(_Block, tag="audio"):
+    """A sound in a result or a message. `data` is the file's bytes, which only the wire has in base64."""
+
     data: bytes
     mime_type: str
 
 
 class ResourceLink(_Block, tag="resource_link"):
+    """Names a resource in a result, in place of its contents. The client may read it by its `uri`."""
+
     uri: str
     name: str
     title: str | None = None
@@ -143,6 +172,8 @@ class ResourceLink(_Block, tag="resource_link"):
 
 
 class EmbeddedResource(_Block, tag="resource"):
+    """A resource's contents in a result or a message, so that the client need not read it."""
+
     resource: ResourceContents
 
 
@@ -171,11 +202,15 @@ SamplingContent = TextContent | ImageContent | AudioContent | ToolUseContent | T
 
 
 class PromptMessage(_Value):
+    """One of a prompt's messages: a single block, from the user or the assistant."""
+
     role: Role
     content: Content
 
 
 class SamplingMessage(_WithMeta):
+    """One turn of the conversation that a server asks the client's model to continue."""
+
     role: Role
     content: SamplingContent | list[SamplingContent]
 
@@ -191,6 +226,8 @@ class ModelPreferences(_Value):
 
 
 class CreateMessageParams(_WithMeta):
+    """A server's request to the client's model, as `on_sample` is given it. `ctx.sample` makes one."""
+
     messages: list[SamplingMessage]
     max_tokens: int
     system_prompt: str | None = None
@@ -204,17 +241,20 @@ class CreateMessageParams(_WithMeta):
 
 
 class CreateMessageResult(SamplingMessage):
+    """The reply of the client's model, and the name of the `model` that wrote it."""
+
     model: str
     stop_reason: str | None = None
 
     @property
     def text(self) -> str:
+        """Its text blocks, joined."""
         blocks = self.content if isinstance(self.content, list) else [self.content]
         return "".join(block.text for block in blocks if isinstance(block, TextContent))
 
 
 class ElicitParams(_WithMeta):
-    """A form (`requested_schema`), or a `url` to visit."""
+    """A server's question to the user: a form to fill in (`requested_schema`), or a `url` to visit."""
 
     message: str
     mode: Literal["form", "url"] | None = None
@@ -224,11 +264,15 @@ class ElicitParams(_WithMeta):
 
 
 class ElicitResult(_WithMeta):
+    """The user's answer. "decline" is a no, and "cancel" is no choice at all. An accepted form has `content`."""
+
     action: Literal["accept", "decline", "cancel"]
     content: Json | None = None
 
 
 class Root(_WithMeta):
+    """A folder or file that the client asks a server to work within. `uri` starts with `file://`."""
+
     uri: str
     name: str | None = None
 
@@ -303,6 +347,8 @@ class CancelledParams(_WithMeta):
 
 
 class Progress(_WithMeta):
+    """How far a call has got, as `on_progress` is given it. `progress` only grows, and `total` may be unknown."""
+
     progress_token: int | str
     progress: float
     total: float | None = None
@@ -310,6 +356,8 @@ class Progress(_WithMeta):
 
 
 class LogMessage(_WithMeta):
+    """One of a server's log lines, as `on_log` is given it. `data` is any JSON value, and often a string."""
+
     level: LogLevel
     data: Any
     logger: str | None = None
@@ -361,6 +409,11 @@ class ListResourceTemplatesResult(_Page):
 
 
 class CallToolResult(Result):
+    """What a tool gave: `content` for the model and, if it has any, `structured_content` for programs.
+
+    A tool that fails gives a result too, with `is_error`, so that the model can read why and try again.
+    """
+
     content: list[Content]
     # UNSET, since null is a value that a tool may return.
     structured_content: Any = UNSET
@@ -376,23 +429,31 @@ class CallToolResult(Result):
 
 
 class GetPromptResult(Result):
+    """A prompt with its arguments filled in, as messages to put before a model."""
+
     messages: list[PromptMessage]
     description: str | None = None
 
     @property
     def text(self) -> str:
+        """The text of its messages, a line apart."""
         return _text_of(message.content for message in self.messages)
 
 
 class ReadResourceResult(_Cacheable):
+    """What reading a resource gave. There is usually one item in `contents`, but a folder may have several."""
+
     contents: list[ResourceContents]
 
     @property
     def text(self) -> str:
+        """The text of its contents, a line apart. Blobs are left out."""
         return _text_of(self.contents)
 
 
 class Completion(_Value):
+    """Suggestions for an argument, at most 100. `total` and `has_more` say whether the server knows others."""
+
     values: list[str]
     total: int | None = None
     has_more: bool | None = None

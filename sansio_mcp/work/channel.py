@@ -15,14 +15,17 @@ class Channel(Protocol):
     keeps the share at that plus its own unsent output, and closes the stream if there is no room.
     """
 
-    def receive_data(self, data: bytes, now: float) -> list[Job]: ...
+    def receive_data(self, data: bytes, now: float) -> list[Job]:
+        """Take bytes from the peer, cut anywhere. `now` is in monotonic seconds."""
 
     def receive_eof(self) -> list[Job]:
         """The peer will send no more, but may still be reading."""
 
-    def advance(self, now: float) -> list[Job]: ...
+    def advance(self, now: float) -> list[Job]:
+        """Call this when woken, and at `deadline`."""
 
-    def data_to_send(self) -> bytes: ...
+    def data_to_send(self) -> bytes:
+        """Everything that is ready for the peer, which may be nothing."""
 
     def congest(self, congested: bool) -> None:
         """The runtime holds more than Limits.unsent_bytes and has stopped reading, or it no longer does."""
@@ -34,7 +37,8 @@ class Channel(Protocol):
         """The stream is gone."""
 
     @property
-    def deadline(self) -> float | None: ...
+    def deadline(self) -> float | None:
+        """When `advance` is next needed, or None."""
 
     @property
     def finished(self) -> bool:

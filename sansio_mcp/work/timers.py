@@ -14,13 +14,17 @@ class Timer(Struct, eq=False):
 
 
 class Timers:
-    """A cancelled timer stays in the heap until it surfaces, or until there are many such."""
+    """A heap of timers, for a loop that has none of its own.
+
+    A cancelled timer stays in the heap until it surfaces, or until there are many such.
+    """
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Timer]] = []
         self._entries = self._tidy_at = 0
 
     def add(self, when: float, function: Callable[[], object]) -> Timer:
+        """Note a function for `take_due` to give at that time. The Timer has `cancel`."""
         if len(self._heap) > self._tidy_at:
             live = [entry for entry in self._heap if entry[2].function is not None]
             heapify(live)

@@ -21,6 +21,7 @@ from msgspec import Meta
 from pydantic import Field
 from typing_extensions import TypeAliasType
 
+from sansio_mcp import App, types
 from sansio_mcp.app.schema import InvalidValue, Signature
 
 
@@ -439,3 +440,14 @@ def test_typed_handlers_load_no_heavy_library():
         assert not {"jsonschema_rs", "pydantic"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_docstrings_of_our_own_types_stay_out_of_a_tools_schemas():
+    app = App("a")
+
+    @app.tool
+    def first(messages: list[types.PromptMessage]) -> types.Root: ...
+
+    listed = json.dumps(app.find_tool("first").to_dict())
+    assert '"role"' in listed and '"uri"' in listed
+    assert not any(kind.__doc__[:20] in listed for kind in (types.PromptMessage, types.TextContent, types.Root))

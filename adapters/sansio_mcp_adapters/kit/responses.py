@@ -186,6 +186,7 @@ class BlockingResponse:
         return part
 
     def close(self) -> None:
+        """Call this when the response has been sent, or its client has gone."""
         if self._closed:
             return  # the exchange may be another thread's by now
         self._closed = True

@@ -26,7 +26,7 @@ class _Held:
 
 
 class Memory:
-    """Credentials that last as long as this object."""
+    """A `Storage` whose credentials last as long as this object."""
 
     def __init__(self) -> None:
         self._records: dict[str, dict[str, Any]] = {}
@@ -43,7 +43,7 @@ class Memory:
 
 
 class CredentialsFile:
-    """Credentials in a JSON file that only its owner can read. Any number of processes may share it."""
+    """A `Storage` in a JSON file that only its owner can read. Any number of processes may share it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()

@@ -245,8 +245,9 @@ class Reader:
         return shape
 
     def record(self, annotation: Any, cls: Any) -> Shape:
+        # Our own types' docstrings are for programmers, and would only cost a model its context.
+        doc = "" if cls.__module__.startswith("sansio_mcp.") else cls.__doc__ or ""
         # A dataclass with no docstring is given its signature as one.
-        doc = cls.__doc__ or ""
         description, notes = read_docstring("" if doc.startswith(cls.__name__ + "(") else doc)
         fields = list(hints.fields(annotation, output=self.output))
         for field in fields:

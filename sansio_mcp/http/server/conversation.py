@@ -33,6 +33,7 @@ class Handshake(Struct, frozen=True):
 
     @property
     def accepted(self) -> bool:
+        """Whether to go on with the WebSocket, rather than send the refusal."""
         return self.status == 101
 
 
@@ -111,6 +112,7 @@ class Conversation:
             self._wake()
 
     def receive_data(self, frame: Frame | Malformed, now: float) -> list[Job]:
+        """Take one frame's payload."""
         if self._common.guards.auth is None:
             self._cleared.append(frame)
         elif self.refusal is None:
@@ -160,6 +162,7 @@ class Conversation:
         return self.connection.data_to_send()
 
     def frames(self, data: bytes) -> list[Frame]:
+        """The payloads in what `data_to_send` gave."""
         if self._subprotocol == CBOR:
             return subprotocols.split_frames(data)
         return [line.decode() for line in data.splitlines()]
