@@ -26,7 +26,7 @@ from ..work.timers import Timer
 from . import callbacks
 from .callbacks import InputNeeded
 from .http_values import checked_headers
-from .options import Answerers, CallOptions, ClientOptions
+from .options import Answerers, Arguments, CallOptions, ClientOptions
 from .tool_cache import ResultCache, ToolCache
 from .transport import Receiver, Ticket, Transport, Unsent, log
 
@@ -54,6 +54,14 @@ class _GivenUp(msgspec.Struct):
 
 def _may_ask(call: Call) -> bool:
     return METHODS.get(call.method, CUSTOM).may_ask
+
+
+def _declaring(own: Answerers, given: Mapping[str, Any] | None, connection: ClientConnection) -> types.Json:
+    """The capabilities of a call that has callbacks of its own."""
+    server = connection.server
+    if server is not None and not server.revision.stateless:
+        callbacks.require_declared(own, connection.capabilities, server.revision)
+    return callbacks.with_capabilities_for(own, connection.capabilities if given is None else given)
 
 
 def _common(contexts: list[Variables]) -> Variables:
@@ -84,7 +92,7 @@ class Driver:
         self.adopts_questions = False
         self._revisions = spoken(options.get("versions"))
         self._variables = copy_context()
-        self._server: Server | None = None  # the one that `has_tasks` is about
+        self._server: Server | None = None  # the last that `negotiate` gave
         self._older_only = False
         self._first_log_level = self.log_level
         self._timeout = options.get("timeout")
@@ -164,6 +172,12 @@ class Driver:
             self._given_up.clear()
             self.transport = self._open_transport(self, connection)
         return self.transport
+
+    @property
+    def server(self) -> Server | None:
+        """None until `negotiate` has ended on the transport that is in use."""
+        is_current = self.transport is not None and self.transport.connection.server is self._server
+        return self._server if is_current else None
 
     def negotiate(self) -> Operation[Server]:
         if self.connected().connection.server is None:
@@ -248,10 +262,9 @@ class Driver:
     def begin(
         self, method: str | None, params: Mapping[str, Any] | None, options: CallOptions
     ) -> tuple[Transport, Call]:
+        """Start a call, whose events come to its `owner`. With no method, it only waits for negotiation."""
         transport = self.transport or self.connected()
-        connection, ticket = transport.connection, Ticket(self.scheduler)
-        ticket.headers = ticket.answerers = None
-        ticket.variables = copy_context()
+        connection, ticket = transport.connection, Ticket(self.scheduler, variables=copy_context())
         if method is None:
             call = connection.negotiate(timeout=self._timeout, now=transport.now())
         elif not options and self.log_level is self._first_log_level:
@@ -260,23 +273,14 @@ class Driver:
             if not _CALL_OPTIONS.issuperset(options):
                 unknown = options.keys() - _CALL_OPTIONS
                 raise TypeError(f"A call has no option {min(unknown)!r}; it has {', '.join(sorted(_CALL_OPTIONS))}.")
-            meta, server = dict(options.get("meta") or {}), connection.server
-            level = self.log_level or ("debug" if options.get("on_log") else None)
-            if level is not self._first_log_level and server is not None and server.revision.stateless:
-                meta.setdefault(envelope.LOG_LEVEL, level)
-            if meta:
-                params = {**(params or {}), "_meta": {**((params or {}).get("_meta") or {}), **meta}}
             if headers := options.get("headers"):
                 ticket.headers = checked_headers(headers)
             timeout, capabilities = options.get("timeout"), options.get("capabilities")
             if not _ANSWERERS.isdisjoint(options) and (own := callbacks.answerers_in(options)):
-                if server is not None and not server.revision.stateless:
-                    callbacks.require_declared(own, connection.capabilities, server.revision)
-                declared = connection.capabilities if capabilities is None else capabilities
-                ticket.answerers, capabilities = own, callbacks.with_capabilities_for(own, declared)
+                ticket.answerers, capabilities = own, _declaring(own, capabilities, connection)
             call = connection.request(
                 method,
-                params,
+                self._with_meta(params, options, connection.server),
                 timeout=self._timeout if timeout is None else timeout,
                 now=transport.now(),
                 capabilities=capabilities,
@@ -287,6 +291,17 @@ class Driver:
         if self._unflushed is not transport:
             self._flush_later(transport)
         return transport, call
+
+    def _with_meta(self, params: Arguments, options: CallOptions, server: Server | None) -> Arguments:
+        """The parameters with the call's `meta=`, and with its log level if that is not the connection's."""
+        meta = options.get("meta")
+        level = self.log_level or ("debug" if options.get("on_log") else None)
+        if level is not self._first_log_level and server is not None and server.revision.stateless:
+            meta = {envelope.LOG_LEVEL: level, **(meta or {})}
+        if not meta:
+            return params
+        params = params or {}
+        return {**params, "_meta": {**(params.get("_meta") or {}), **meta}}
 
     def _flush_later(self, transport: Transport) -> None:
         # A call that a runtime has just started waits for its `flush`, so that many can share one write.

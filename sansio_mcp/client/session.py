@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import copy_context
-from functools import partial
 from typing import Any, Generic, TypeVar, Unpack
 
 import msgspec
@@ -53,6 +52,11 @@ class Session:
         self.scheduler = driver.scheduler
         self._tools = driver.tools
         self._looking_up: Inbox | None = None  # closed when the listing that is being fetched has come
+
+    @property
+    def server(self) -> Server | None:
+        """What `negotiate` would give, if it would not have to wait."""
+        return self._driver.server
 
     # Any request
 
@@ -279,9 +283,11 @@ class Session:
     ) -> Operation[Response]:
         known = self._tools.known.get(name) or (yield from self._look_up(name, options))
         self._tools.compile(name, known)  # a schema that cannot be used is better found before the tool has acted
-        request = partial(self._driver.request, "tools/call", _named(name, arguments) | more, expected=expected)
+        driver, params = self._driver, _named(name, arguments) | more
         try:
-            return (yield from request(self._mirrored(known, arguments, options)))
+            return (
+                yield from driver.request("tools/call", params, self._mirrored(known, arguments, options), expected)
+            )
         except RpcError as error:
             if known is UNLISTED:
                 self._tools.known.pop(name, None)  # it does not exist, or not yet
@@ -290,7 +296,7 @@ class Session:
             current = yield from self._look_up(name, options, fresh=True)
             if current.mirrors == known.mirrors:
                 raise
-        return (yield from request(self._mirrored(current, arguments, options)))
+        return (yield from driver.request("tools/call", params, self._mirrored(current, arguments, options), expected))
 
     def check_tool(
         self, name: str, result: types.CallToolResult, **options: Unpack[CallOptions]
@@ -420,9 +426,11 @@ class Session:
         return False
 
     def _mirrored(self, known: KnownTool, arguments: Arguments, options: CallOptions) -> CallOptions:
+        if not known.mirrors:
+            return options
         transport = self._driver.connected()
         server = transport.connection.server
-        if not known.mirrors or not transport.mirrors or (server is not None and not server.revision.stateless):
+        if not transport.mirrors or (server is not None and not server.revision.stateless):
             return options
         return {**options, "headers": {**(options.get("headers") or {}), **known.headers_for(arguments)}}
 

@@ -41,13 +41,12 @@ class Stream(Protocol):
     def abort(self) -> None: ...
 
 
-class Ticket(Inbox):
+class Ticket(Inbox, kw_only=True):
     """The `owner` of a call: where its events go, and the headers and callbacks that it brought."""
 
-    __slots__ = ("answerers", "headers", "variables")
-    answerers: Mapping[str, Any] | None
-    headers: Mapping[str, str] | None
     variables: Variables  # its caller's
+    answerers: Mapping[str, Any] | None = None
+    headers: Mapping[str, str] | None = None
 
 
 class Receiver(Protocol):

@@ -12,6 +12,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from msgspec import Struct
+
 from ..wire.errors import log_failure
 from .effects import Run, Sleep, Steps
 from .jobs import Job, Routine
@@ -21,16 +23,14 @@ T = TypeVar("T")
 Operation: TypeAlias = Steps[T]
 
 
-class Inbox:
+class Inbox(Struct, eq=False):
     """A queue. One that holds tokens is a lock, and one that is only ever closed is a gate."""
 
-    __slots__ = ("_last", "closed", "items", "scheduler", "waiting")
-
-    def __init__(self, scheduler: "Scheduler") -> None:
-        self.scheduler = scheduler
-        self.items: list[Any] = []
-        self.waiting: list[Routine] = []
-        self.closed = False
+    scheduler: "Scheduler"
+    items: list[Any] = []
+    waiting: list[Routine] = []
+    closed: bool = False
+    _last: Any = None
 
     def put(self, item: Any = None) -> None:
         self.items.append(item)

@@ -15,6 +15,7 @@ from sansio_mcp.runtime import Job
 from sansio_mcp.work.effects import ASYNC, Run
 from sansio_mcp_adapters import asyncio as on_asyncio
 from sansio_mcp_adapters import sockets, threads
+from sansio_mcp_adapters.kit import BATCH
 from sansio_mcp_adapters.kit.background import hand_over
 from sansio_mcp_adapters.kit.loops import running_runtime
 from tests.client.server import make_app
@@ -100,4 +101,4 @@ def test_a_burst_of_requests_on_sockets_shares_writes_and_keeps_the_arguments_as
         for arguments["a"] in range(50):
             futures.append(client.submit_tool("add", arguments))
         assert [future.result().structured_content for future in futures] == list(range(1, 51))
-        assert len(writes) == 2
+        assert [data.count(b"\n") for data in writes] == [1, BATCH, 49 - BATCH]

@@ -1,7 +1,7 @@
 """The typed client, on any runtime."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -23,7 +23,7 @@ from .blocking import BlockingRuntime, Outcome
 from .dialling import Streams
 from .messages import Messages
 from .pool import UNBOUNDED, Pool
-from .pump import Call, Event, Pump, Runtime
+from .pump import BATCH, Call, Event, Pump, Runtime
 from .targets import ConnectOptions
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ class Opened(Generic[R]):
         self.scheduler = self.streams.scheduler
         self.hosting: hosting.Hosting | None = None
         self.stopping = self.flush_due = False
+        self._waiting = 0  # how many calls have begun since the last flush
         try:
             self.driver: Driver = self._drive(target, options)
         except BaseException:
@@ -79,8 +80,11 @@ class Opened(Generic[R]):
         if self.stopping:
             raise ConnectionClosed("The client is closed.")
         routine = self.driver.start(steps, done)
-        # Behind other calls, requests that start in one turn of the loop share one write.
-        if len(self.driver.running) <= 1:
+        self._waiting += 1
+        # Behind other calls, requests that start in one turn of the loop share a write. A whole batch goes at once, so
+        # that the server works on it while the next is made.
+        if len(self.driver.running) <= 1 or self._waiting >= BATCH:
+            self._waiting = 0
             self.driver.flush()
         elif not self.flush_due:
             self.flush_due = True
@@ -88,7 +92,7 @@ class Opened(Generic[R]):
         return routine
 
     def flush(self) -> None:
-        self.flush_due = False
+        self.flush_due, self._waiting = False, 0
         self.driver.flush()
 
     def abandon(self, routine: Routine, error: BaseException | None = None) -> None:
@@ -307,15 +311,16 @@ class _Future(Future[T]):
         self._opened, self._outcome = opened, Outcome()
 
     def finish(self, value: T, error: BaseException | None) -> None:
-        if self.done():
-            pass  # Ctrl-C cut this short the first time
-        elif isinstance(error, _Abandoned):
-            super().cancel()
-            self.set_running_or_notify_cancel()
-        elif error is not None:
-            self.set_exception(error)
-        else:
-            self.set_result(value)
+        try:
+            if error is None:
+                self.set_result(value)
+            elif not isinstance(error, _Abandoned):
+                self.set_exception(error)
+            elif not self.done():
+                super().cancel()
+                self.set_running_or_notify_cancel()
+        except InvalidStateError:
+            pass  # it is finished already, and Ctrl-C cut the rest of this method short
         self._outcome.finish(value, error)
         self.routine = None  # which refers to this future, so that the result would wait for the garbage collector
 

@@ -142,9 +142,10 @@ class _ChildPipes:
             self._writable.poll(100)
 
     def write_at_once(self, data: bytes) -> int:
-        with suppress(OSError, ValueError):
+        try:
             return self._pipes.writing.write(data) or 0
-        return 0
+        except (OSError, ValueError):
+            return 0
 
     def _close(self) -> None:
         self._pipes.writing.close()
