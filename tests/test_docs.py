@@ -123,6 +123,16 @@ def test_the_reference_has_the_signatures_and_docstrings_of_the_source():
     assert is_current, "docs/reference.md is out of date; run scripts/reference."
 
 
+def test_every_public_class_and_function_has_a_docstring():
+    entries = re.findall(
+        r"^### (\w+)\n\n```pyi\n(.*?)^```", reference.PAGE.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+    defined = {name: text for name, text in entries if text.startswith(("class ", "def ", "async def "))}
+    # What a class or function says of itself comes before any member.
+    bare = [name for name, text in defined.items() if '"""' not in text.partition("\n\n")[0]]
+    assert len(defined) > 100 and bare == []
+
+
 def test_the_site_builds_with_no_broken_link_or_unlisted_page(tmp_path):
     python_module("mkdocs")
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]

@@ -47,6 +47,12 @@ class Page(msgspec.Struct, Generic[T]):
 
 
 class Session:
+    """A client's requests as generators, for operations of your own.
+
+    `client.run(operation)` calls your generator function with the session. Use each method with `yield from`, as in
+    `tools = yield from session.list_tools()`. Written so, one operation runs on a blocking client and an async one.
+    """
+
     def __init__(self, driver: Driver, front: Any = None) -> None:
         self._driver, self.front, self.limits = driver, front, driver.limits
         self.scheduler = driver.scheduler
@@ -163,6 +169,7 @@ class Session:
         self._driver.log_level = level
 
     def sleep(self, seconds: float) -> Operation[None]:
+        """Wait without blocking, on whatever runs the client."""
         return self._driver.scheduler.sleep(seconds)
 
     # Questions
@@ -185,15 +192,19 @@ class Session:
     # Prompts, resources and changes
 
     def list_prompts(self, **options: Unpack[CallOptions]) -> Operation[list[types.Prompt]]:
+        """The server's prompts, from every page."""
         return self.list_all("prompts/list", "prompts", types.Prompt, options)
 
     def list_resources(self, **options: Unpack[CallOptions]) -> Operation[list[types.Resource]]:
+        """The server's resources, from every page."""
         return self.list_all("resources/list", "resources", types.Resource, options)
 
     def list_resource_templates(self, **options: Unpack[CallOptions]) -> Operation[list[types.ResourceTemplate]]:
+        """The server's URI templates, from every page."""
         return self.list_all("resources/templates/list", "resourceTemplates", types.ResourceTemplate, options)
 
     def read_resource(self, uri: str, **options: Unpack[CallOptions]) -> Operation[types.ReadResourceResult]:
+        """The contents at a URI, which need not be listed. A cached result is used while the server allows that."""
         return (yield from self.send("resources/read", {"uri": uri}, **options)).result_as(types.ReadResourceResult)
 
     def get_prompt(
@@ -243,7 +254,7 @@ class Session:
     # Tools
 
     def list_tools(self, **options: Unpack[CallOptions]) -> Operation[list[types.Tool]]:
-        """Every page of them, less any that are malformed."""
+        """The server's tools, from every page, less any that are malformed."""
         return self._tools.learn((yield from self.list_all("tools/list", "tools", types.Tool, options)))
 
     def call_tool(
@@ -332,13 +343,14 @@ class Session:
         return (yield from self.check_tool(task.tool, result, **options))
 
     def get_task(self, task: tasks.Task | str, **options: Unpack[CallOptions]) -> Operation[tasks.Task]:
-        """Its `status` and `message` now."""
+        """A task with its `status` and `message` as they are now."""
         if isinstance(task, tasks.Task) and task.id is None:
             return task
         state = tasks.state_of((yield from self._follow(task, options).request("tasks/get")))
         return tasks.Task(state.task_id, state.status, state.status_message, getattr(task, "tool", None))
 
     def cancel_task(self, task: tasks.Task | str, **options: Unpack[CallOptions]) -> Operation[None]:
+        """Ask the server to stop a task."""
         if isinstance(task, str) or task.id is not None:
             yield from self._follow(task, options).request("tasks/cancel")
 

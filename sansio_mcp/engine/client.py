@@ -129,6 +129,7 @@ class ClientConnection(Connection[Call]):
         self._decode = envelope.decoder(result)
 
     def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """Send any notification."""
         message = envelope.notification(method, params)
         if self.server is None and self._handshake:
             self._early.append((method, params))

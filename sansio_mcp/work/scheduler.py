@@ -90,6 +90,7 @@ class Scheduler:
     # For the runtime
 
     def advance(self, now: float) -> list[Job]:
+        """Run what is due, and give the jobs to carry out."""
         self._ready += self._timers.take_due(now)
         self._armed = -math.inf  # the runtime reads the deadline next, so a new timer need not wake it
         try:
@@ -101,6 +102,7 @@ class Scheduler:
 
     @property
     def deadline(self) -> float | None:
+        """When `advance` is next needed, or None."""
         return self._timers.deadline
 
     # Generators
