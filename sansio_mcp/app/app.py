@@ -111,6 +111,7 @@ class App:
         )
         self.settings.auth = auth
         self.lifespan = lifespan
+        self._yielded: Any = UNPROVIDED  # by the lifespan's last run; the next run's value takes its place
         self.executor = executor
         cache = cache or Cache()
         self.settings.discovery_hints = cache.hints()
@@ -319,8 +320,7 @@ class App:
     def tool_option(self, name: str, apply: Callable[[dict[str, Any]], None]) -> None:
         """Give `tool` a new option. `apply(options)` takes it out and puts what it stands for in its place."""
         if self._tool_options.setdefault(name, apply) is not apply:
-            fix = "add each extension once, and before including an app that has it"
-            raise DefinitionError(f"This app has the option {name!r} already; {fix}.")
+            raise DefinitionError(f"This app has the option {name!r} already; add each extension once.")
 
     def provide(self, kind: type[T], value: T = UNPROVIDED, *, factory: Callable[..., Any] | None = None) -> None:
         """Hand `value` to every parameter annotated `kind`. Call it before registering them; `value` may wait.
