@@ -1,6 +1,7 @@
 """One app inside another."""
 
 import asyncio
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -360,6 +361,24 @@ def test_an_inner_tool_asks_and_runs_as_a_task(version):
     with threads.connect(shop, versions=[version], on_elicit=lambda form: True) as client:
         assert client.call_tool("billing_close_books").content[0].text == "close_books True True"
     shop.shared.stop()
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(["outer", "inner", "include"])), ids="-".join)
+def test_both_apps_may_have_tasks_in_any_order(order):
+    apps, tasks = {"outer": App("outer"), "inner": App("inner")}, {}
+    for step in order:
+        if step == "include":
+            apps["outer"].include(apps["inner"])
+        else:
+            tasks[step] = Tasks(apps[step])
+
+    def is_task(ctx: Context) -> bool:
+        return all(it.current(ctx) for it in tasks.values())
+
+    for name, app in apps.items():
+        app.tool(is_task, name=name, task="required")
+    with Pair(apps["outer"]) as pair:
+        assert [pair.call(name).text for name in apps] == ["true", "true"]
 
 
 def test_errors_name_what_the_caller_called():

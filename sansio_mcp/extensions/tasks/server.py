@@ -40,6 +40,8 @@ class Tasks:
     """Gives `app.tool` the options `task="optional"` or `"required"`, and `task_marked=True`."""
 
     def __init__(self, app: App) -> None:
+        if EXTENSION in app.settings.extensions:
+            return  # An included app has brought it. `begin` and `current` need nothing of this object's.
         self._app = app
         self._shared = app.shared
         self._records = Records(app)
@@ -47,7 +49,7 @@ class Tasks:
         self._worker, self._watchers = Worker(app, self._records), Watchers(self._app, self._records)
         app.tool_option("task", self._configure)
         app.settings.extensions[EXTENSION] = self
-        app.when_included(lambda outer: EXTENSION in outer.settings.extensions or Tasks(outer))
+        app.when_included(Tasks)
         app.declare({"extensions": {EXTENSION: {}}})
         app.notice("notifications/tasks", filter="taskIds", subject="taskId", extension=EXTENSION)
         app.intercept("initialize", self._initialize)
