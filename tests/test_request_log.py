@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from sansio_mcp import App, Context, ToolError
+from sansio_mcp import App, Context, RpcError, ToolError
+from sansio_mcp.extensions.tasks import Tasks
 from sansio_mcp.testing import Pair
 
 SECRET = "hunter2"
@@ -107,3 +108,28 @@ sys.exit("logging" in sys.modules)
     call = f'{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"work","_meta":{meta}}}}}\n'
     done = subprocess.run([sys.executable, "-c", program], input=call, capture_output=True, text=True)
     assert ("a: is required" in done.stdout, done.returncode) == (True, 0)
+
+
+@pytest.mark.parametrize("version", ["2025-11-25", "2026-07-28"])
+@pytest.mark.parametrize("ending", ["ok", "tool_error", "error code=-32000", "cancelled"])
+def test_a_task_has_a_line_when_it_begins_and_one_when_it_ends(lines, version, ending):
+    app = App("logged")
+    Tasks(app)
+
+    @app.tool(task="required")
+    def report(ctx: Context, text: str) -> str:
+        if ending == "cancelled":
+            ctx.confirm(text)
+        elif ending != "ok":
+            raise ToolError(text) if ending == "tool_error" else RpcError(-32000, text)
+        return text
+
+    with Pair(app, version=version, principal="ada") as pair, pair.connect(on_elicit=lambda form: True) as client:
+        id = client.start_task("report", {"text": SECRET}).id
+        pair.advance(1)
+        if ending == "cancelled":
+            client.cancel_task(id)
+        client.get_task(id)
+    assert [line for line in lines() if "tools/call" in line] == [
+        f"method=tools/call name=report principal=ada task={id[:8]} outcome={it}" for it in ("task", ending)
+    ]

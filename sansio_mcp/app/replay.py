@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
-from ..engine import questions, rounds
+from ..engine import questions, request_log, rounds
 from ..engine.events import Error, OlderSession, Request, Round
 from ..engine.lifecycle import CANCELLED
 from ..engine.revisions import REVISIONS
@@ -69,6 +69,19 @@ class Replay:
         """Add an answer to a saved request. Raises the RpcError to reply with if it is malformed."""
         rounds.check_answer(key, question["method"], answer)
         saved["asked"][key], saved["answers"][key] = rounds.identity(question), answer
+
+    @staticmethod
+    def log_end(saved: Json, task_id: str, outcome: bytes | RpcError | None, seconds: float) -> None:
+        """Write the request log's line for how a saved request has ended. `outcome` is None if it was cancelled."""
+        if not request_log.is_on():
+            return
+        message = json.decode(saved["message"])
+        subject = {"method": message["method"], "name": message["params"].get("name"), "principal": saved["principal"]}
+        if isinstance(outcome, RpcError):
+            request_log.write_end(subject, "error", outcome.code, task_id, seconds)
+        else:
+            word = "cancelled" if outcome is None else request_log.outcome_of(outcome)
+            request_log.write_end(subject, word, None, task_id, seconds)
 
     def __init__(self, app: "App", saved: Json, wake: Callable[[], object] | None = None) -> None:
         """Raises RpcError if this app no longer takes such a request."""

@@ -15,11 +15,14 @@ if TYPE_CHECKING:
 
 _INFO = 20
 _LONGEST_NAME = 128
+_SHOWN_OF_TASK_ID = 8  # With no principal, whoever knows the whole id can read the task.
 
 
 class _Result(msgspec.Struct, rename="camel"):
     is_error: Any = None
     result_type: Any = None
+    task_id: Any = None
+    task: Any = None  # where 2025-11-25 has the id
 
 
 class _Reply(msgspec.Struct):
@@ -69,24 +72,46 @@ class RequestLog:
     def began(self, request: Request) -> None:
         self._began[request] = self._clock()
 
-    def ended(self, request: Request, principal: str | None, outcome: str, code: int | None = None) -> None:
+    def ended(
+        self, request: Request, principal: str | None, outcome: str, code: int | None = None, task: str | None = None
+    ) -> None:
         if (began := self._began.pop(request, None)) is not None:
-            milliseconds = round(max(self._clock() - began, 0) * 1000, 1)
-            write(**about(request, principal), outcome=outcome, code=code, ms=milliseconds)
+            write_end(about(request, principal), outcome, code, task, self._clock() - began)
 
     def sent(self, messages: Iterable[Routed[Request]], principal: str | None) -> None:
         for routed in messages:
-            if routed.owner is not None and routed.is_reply:
-                self.ended(routed.owner, principal, _outcome(routed), routed.code)
+            if routed.owner is None or not routed.is_reply:
+                continue
+            if routed.kind == "error":
+                self.ended(routed.owner, principal, "error", routed.code)
+                continue
+            result = _read(routed.message)
+            task = _task_in(result) if routed.owner.method == "tools/call" else None
+            self.ended(routed.owner, principal, "task" if task else _outcome(result), None, task)
 
 
-def _outcome(reply: Routed[Request]) -> str:
-    if reply.kind == "error":
-        return "error"
+def write_end(subject: dict[str, object], outcome: str, code: int | None, task: str | None, seconds: float) -> None:
+    task = task and task[:_SHOWN_OF_TASK_ID]
+    write(**subject, task=task, outcome=outcome, code=code, ms=round(max(seconds, 0) * 1000, 1))
+
+
+def outcome_of(result: bytes) -> str:
+    return _outcome(_read(b'{"result":%b}' % result))
+
+
+def _read(reply: bytes) -> _Result:
     try:
-        result = msgspec.json.decode(reply.message, type=_Reply).result
+        return msgspec.json.decode(reply, type=_Reply).result
     except (msgspec.DecodeError, RecursionError):  # a result that was encoded by hand is sent as it is
-        return "ok"
+        return _Result()
+
+
+def _task_in(result: _Result) -> str | None:
+    id = result.task.get("taskId") if isinstance(result.task, dict) else result.task_id
+    return id if isinstance(id, str) else None
+
+
+def _outcome(result: _Result) -> str:
     if result.is_error is True:
         return "tool_error"
-    return result.result_type if result.result_type in ("input_required", "task") else "ok"
+    return "input_required" if result.result_type == "input_required" else "ok"

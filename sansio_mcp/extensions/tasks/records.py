@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from sansio_mcp import App, RpcError
-from sansio_mcp.extensions import INTERNAL_ERROR, Steps, StoreUnavailable, pack, unpack
+from sansio_mcp.extensions import INTERNAL_ERROR, Replay, Steps, StoreUnavailable, pack, unpack
 
 from .holdings import Holdings
 
@@ -159,6 +159,7 @@ class Records:
             if task is None or task.ended:
                 return task
             before = task.status, task.message, list(task.questions), task.ticket
+            call = task.call  # which a task drops as it ends
             if edit(task) is False:
                 return task
             now = self._settings.clock()
@@ -166,6 +167,9 @@ class Records:
             task.updated, task.expires = now if seen else task.updated, max(task.expires, now + task.keep)
             if (yield from self._shared.swap(key, old, record := _encode(task), task.lifetime(now))):
                 self.holdings.note(key, len(record), task.expires, task.ended)
+                if task.ended:
+                    outcome = task.result if task.error is None else RpcError(**task.error)
+                    Replay.log_end(call, task.id, outcome, now - task.created)
                 if seen:
                     yield from self._announce(task)
                 return task
