@@ -1,11 +1,14 @@
 """What a newcomer gets wrong with a transport or the command, and what they are told."""
 
+import asyncio
 from importlib.metadata import version
 
 import pytest
 
 from sansio_mcp import App, Misuse
 from sansio_mcp.app.http import endpoint_of
+from sansio_mcp_adapters import anyio as on_anyio
+from sansio_mcp_adapters import asyncio as on_asyncio
 from sansio_mcp_adapters import cli, threads
 
 
@@ -18,6 +21,33 @@ def test_a_blocking_runtime_refuses_an_async_function():
         threads.serve_messages(App("calc"), lambda: None, async_send)
     with pytest.raises(Misuse, match="cannot be async"):
         threads.connect_messages(lambda: None, async_send).open()
+
+
+def test_a_blocking_runtime_names_an_async_function_behind_a_lambda(caplog):
+    messages = iter(['{"jsonrpc": "2.0", "id": 1, "method": "ping"}', None])
+    threads.serve_messages(App("calc"), lambda: next(messages), lambda text: async_send(text))
+    assert "cannot be async" in caplog.text
+
+
+@pytest.mark.parametrize("adapter", [on_asyncio, on_anyio])
+def test_an_event_loop_takes_a_plain_send(adapter):
+    app = App("calc")
+    app.tool(lambda: "pong", name="ping")
+
+    async def main():
+        up, down = asyncio.Queue(), asyncio.Queue()
+        server = asyncio.create_task(adapter.serve_messages(app, up.get, down.put_nowait))
+        async with adapter.connect_messages(down.get, up.put_nowait) as client:
+            assert (await client.call_tool("ping")).text == "pong"
+        up.put_nowait(None)
+        await server
+
+    asyncio.run(main())
+
+
+def test_an_event_loop_names_the_fix_for_a_plain_receive(caplog):
+    asyncio.run(on_asyncio.serve_messages(App("calc"), lambda: "{}", print))
+    assert "make it async, or use the threads adapter" in caplog.text
 
 
 def test_a_message_that_is_decoded_already_is_named_in_the_log(caplog):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
-from inspect import iscoroutinefunction
+from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from typing import Any
 
 from sansio_mcp.wire import envelope
@@ -17,6 +17,8 @@ from .streams import AsyncFunctions, Functions
 _NEVER_TOO_LARGE = 1024
 # Libraries have no common type for a peer that has hung up, but they name theirs alike.
 _HUNG_UP = re.compile("Closed|Disconnect|EndOf|EOF|Connection(Reset|Aborted)|BrokenPipe|Stop(Async)?Iteration")
+_CANNOT_AWAIT = "This runtime blocks, so receive and send cannot be async; use asyncio, anyio or trio."
+_MUST_AWAIT = "A plain receive would block the event loop; make it async, or use the threads adapter."
 
 
 class Messages:
@@ -31,18 +33,20 @@ class Messages:
             return AsyncFunctions(self._await_read, self._await_write, self._await_close)
         # An async `send` that is never awaited would send nothing and raise nothing.
         if iscoroutinefunction(self._receive) or iscoroutinefunction(self._send):
-            raise Misuse("This runtime blocks, so receive and send cannot be async; use asyncio, anyio or trio.")
+            raise Misuse(_CANNOT_AWAIT)
         return Functions(self._read, self._write, nothing)
 
     def _read(self) -> bytes:
         try:
-            return _as_line(self._receive())
+            return _as_line(_plain(self._receive()))
         except Exception as error:
             return self._lose("receive", error)
 
     async def _await_read(self) -> bytes:
         try:
-            return _as_line(await self._receive())
+            if not isawaitable(receiving := self._receive()):
+                raise Misuse(_MUST_AWAIT)
+            return _as_line(await receiving)
         except Exception as error:
             if interrupts(error):
                 raise
@@ -52,7 +56,7 @@ class Messages:
         for message in data.splitlines():
             while message:
                 try:
-                    self._send(message.decode())
+                    _plain(self._send(message.decode()))
                     break
                 except Exception as error:
                     message = self._in_place_of(message, error)
@@ -61,7 +65,8 @@ class Messages:
         for message in data.splitlines():
             while message:
                 try:
-                    await self._send(message.decode())
+                    if isawaitable(sending := self._send(message.decode())):
+                        await sending
                     break
                 except Exception as error:
                     if interrupts(error):
@@ -89,6 +94,14 @@ class Messages:
             log_failure(f"the transport's {function}", error)
         self._pump.runtime.call_from_thread(self._pump.abort)
         return b""
+
+
+def _plain(returned: Any) -> Any:
+    """A lambda may hide an async function until it is called."""
+    if iscoroutine(returned):
+        returned.close()
+        raise Misuse(_CANNOT_AWAIT)
+    return returned
 
 
 def _has_hung_up(error: Exception) -> bool:
