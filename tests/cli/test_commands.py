@@ -9,6 +9,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import pytest
 
 from sansio_mcp_adapters.cli.values import convert, kind, properties, required
@@ -202,6 +203,13 @@ def test_the_bridge_serves_an_older_command_to_a_2026_client_over_http():
             assert client.request("acme/count")["count"] == 1
         bridge.terminate()
         assert (bridge.wait(), bridge.stderr.read()) == (TERMINATED, "")
+
+
+def test_serve_sse_tells_an_old_client_where_to_post():
+    with running(*SERVER, "--listen", "0", "--sse", stderr=subprocess.PIPE) as server:
+        url = server.stderr.readline().split()[1]
+        with httpx.stream("GET", url, headers={"accept": "text/event-stream"}, trust_env=False) as stream:
+            assert "event: endpoint" in stream.iter_lines()
 
 
 def test_serve_imports_no_client():

@@ -27,6 +27,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--allow-host", action="append", default=[], metavar="HOST", help="a name that clients use")
     parser.add_argument("--allow-origin", action="append", default=[], metavar="ORIGIN", help="a web page's origin")
     parser.add_argument("--no-sessions", action="store_true", help="ignore older clients' session ids")
+    parser.add_argument("--sse", action="store_true", help="serve the deprecated HTTP+SSE transport too")
     parser.add_argument("--public", action="store_true", help="let other machines reach a tcp:// address")
     parser.add_argument("--certificate", metavar="FILE", help="serve TLS with this PEM chain")
     parser.add_argument("--key", metavar="FILE", help="the certificate's private key, if that is in another file")
@@ -85,7 +86,8 @@ def serve(options: argparse.Namespace) -> None:
     if options.store:
         app.use_store(options.store)
     # Given only if asked for, since a listener that is not HTTP refuses the option.
-    sessions: Any = {"sessions": False} if options.no_sessions else {}
+    # Given only when asked for, since a listener that is not HTTP refuses them.
+    for_http: Any = ({"sessions": False} if options.no_sessions else {}) | ({"sse": True} if options.sse else {})
     run(
         app,
         options.listen,
@@ -94,7 +96,7 @@ def serve(options: argparse.Namespace) -> None:
         allowed_hosts=options.allow_host,
         allowed_origins=options.allow_origin,
         public=options.public,
-        **sessions,
+        **for_http,
         ssl=_tls(options.certificate, options.key) if options.certificate or options.key else None,
         ready=None if options.listen == "stdio" else lambda url: print(f"Serving {url}", file=sys.stderr, flush=True),
     )
