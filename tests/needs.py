@@ -1,6 +1,8 @@
 """What tests need from outside the project. Its absence is a skip for a contributor and a failure in CI."""
 
+import atexit
 import ctypes
+import functools
 import importlib.util
 import itertools
 import os
@@ -16,7 +18,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # A copy of the specification's schema/ folder. It is no part of a clone, so tests marked `needs_spec` skip without it.
 SPEC = ROOT.parent / "shared" / "spec"
-_TRIED = itertools.count()
+_BLOCK = 500  # ports for each test process
 WINDOWS = sys.platform == "win32"
 IN_WINE = WINDOWS and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 # The exit status of one of our servers after Popen.terminate(), which on Windows kills it.
@@ -64,11 +66,24 @@ def as_browser(script):
     return f"{shlex.join([sys.executable, str(script)])} %s"
 
 
+@functools.cache
+def _own_ports():
+    """A block that no other test process has. To claim it is to hold its first port in UDP, until the process ends.
+
+    All are below the ports that the system hands out, or another process could be given one before a server binds it.
+    """
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    atexit.register(claim.close)
+    for first in range(16_000, 32_000, _BLOCK):
+        with suppress(OSError):
+            claim.bind(("127.0.0.1", first))
+            return itertools.cycle(range(first, first + _BLOCK))
+    raise OSError("Other test processes hold every block of ports.")
+
+
 def free_port():
-    """Below the ports that the system hands out, or another process could be given it before a server binds it."""
-    first = 10_100 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8 * 700
-    for _ in range(700):
+    for port in itertools.islice(_own_ports(), _BLOCK):
         with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", first + (os.getpid() * 97 + next(_TRIED)) % 700))
-            return probe.getsockname()[1]
-    raise OSError(f"No port from {first} to {first + 699} is free.")
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError(f"None of this process's {_BLOCK} ports is free.")
