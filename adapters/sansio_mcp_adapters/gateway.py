@@ -6,24 +6,26 @@ from contextvars import Context as Variables
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
-from sansio_mcp import App, ConnectionClosed, Limits, Misuse, RequestTimeout
+from sansio_mcp import App, ConnectionClosed, Misuse
+from sansio_mcp.client import Session
 from sansio_mcp.extensions.gateway.forwarding import PureGateway
 from sansio_mcp.extensions.gateway.upstreams import Upstream, UpstreamConnection, Work
+from sansio_mcp.work.jobs import Routine
+from sansio_mcp.work.scheduler import Operation
 
 from .asyncio import connect
-from .kit import AsyncClient, targets
+from .kit import targets
+from .kit.connecting import Opened
 from .kit.loops import running_loop
 
 __all__ = ["Gateway"]
-
-_PENDING = object()
 
 
 class Gateway(PureGateway):
     """Makes `app` offer what other servers do, beside its own. Upstreams are reached on first use."""
 
     def __init__(self, app: App) -> None:
-        self._asyncio = _Runtime(app.settings.limits)
+        self._asyncio = _Runtime()
         super().__init__(app, self._asyncio)
 
     def mount(
@@ -43,14 +45,16 @@ class Gateway(PureGateway):
         await self._asyncio.close_all()
 
 
+_Opening = asyncio.Future[Opened[Any] | Exception]
+
+
 class _Runner(NamedTuple):
     holding: asyncio.Task[None]
-    opened: asyncio.Future[AsyncClient | Exception]
+    opened: _Opening
 
 
 class _Runtime:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def close_all(self) -> None:
@@ -63,11 +67,17 @@ class _Runtime:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def open(self, connection: UpstreamConnection, options: Any, begin: Work, gone: Callable[[], None]) -> None:
+    def open(
+        self,
+        connection: UpstreamConnection,
+        options: Any,
+        begin: Callable[[Session], Operation[None]],
+        gone: Callable[[], None],
+    ) -> None:
         if (loop := running_loop()) is None or loop[0] != "asyncio":
             raise Misuse("A Gateway needs asyncio: serve its app on that or as ASGI, or give its Pair loop=.")
         target, per_user = connection.upstream.target, connection.upstream.per_user or (lambda _: {})
-        opened: asyncio.Future[AsyncClient | Exception] = asyncio.Future()
+        opened: _Opening = asyncio.Future()
 
         def end(failure: Exception | None = None) -> None:
             gone()
@@ -78,7 +88,7 @@ class _Runtime:
             try:
                 async with connect(target, **{**options, **per_user(connection.caller.principal)}) as client:
                     await client.run(begin)
-                    opened.set_result(client)
+                    opened.set_result(client._opened)
                     await asyncio.Future()
             except Exception as error:
                 end(error)
@@ -90,74 +100,59 @@ class _Runtime:
         if not connection.runner.holding.cancelling():
             connection.runner.holding.cancel()
 
-    def run(self, work: list[tuple[UpstreamConnection, Work]], seconds: float | None) -> "_Outcomes":
-        outcomes = _Outcomes(work)
-        if seconds is not None:
-            outcomes.limit_time(seconds, RequestTimeout(self._limits.exceeded("upstream_time", "Its time to reply")))
-        return outcomes
+    def run(self, connection: UpstreamConnection, steps: Operation[Any]) -> "_Outcome":
+        opened = connection.runner.opened
+        outcome = _Outcome(loop=opened.get_loop())  # finding the running loop would take a system call
+        if opened.done():
+            outcome.begin(steps, opened)
+        else:
+            opened.add_done_callback(begin := partial(outcome.begin, steps))
+            outcome.add_done_callback(lambda _: opened.remove_done_callback(begin))
+        return outcome
 
-    def spawn(self, connection: UpstreamConnection, work: Work) -> None:
-        asyncio.get_running_loop().call_soon(self.run, [(connection, work)], None, context=Variables())
+    async def run_all(self, work: list[Work], seconds: float, late: Exception) -> list[Any]:
+        outcomes = [self.run(connection, steps) for connection, steps in work]
+        try:
+            await asyncio.wait(outcomes, timeout=seconds)
+            return [it.result() if it.done() else late for it in outcomes]
+        finally:
+            for outcome in outcomes:
+                outcome.cancel()
+
+    def spawn(self, connection: UpstreamConnection, steps: Operation[Any]) -> None:
+        asyncio.get_running_loop().call_soon(self.run, connection, steps, context=Variables())
 
     def after(self, seconds: float, function: Callable[[], None]) -> None:
         asyncio.get_running_loop().call_later(seconds, function, context=Variables())
 
 
-class _Outcomes(asyncio.Future[list[Any]]):
-    """The result or exception of each piece of work. Cancelling this gives up those that have not ended."""
+class _Outcome(asyncio.Future[Any]):
+    """Its result is the result or exception of some steps on a client. Cancelling it closes them."""
 
-    __slots__ = ("_left", "_outcomes", "_stops")
+    _client: Opened[Any]
+    _routine: Routine | None = None
 
-    def __init__(self, work: list[tuple[UpstreamConnection, Work]]) -> None:
-        super().__init__()
-        self._outcomes: list[Any] = [_PENDING] * len(work)
-        self._left = len(work)
-        self._stops: dict[int, Callable[[], object]] = {}
-        for index, (connection, operation) in enumerate(work):
-            if (opened := connection.runner.opened).done():
-                self._begin(index, operation, opened)
-            else:
-                opened.add_done_callback(begin := partial(self._begin, index, operation))
-                self._stops[index] = partial(opened.remove_done_callback, begin)
-
-    def _begin(self, index: int, operation: Work, opened: asyncio.Future[AsyncClient | Exception]) -> None:
+    def begin(self, steps: Operation[Any], opened: _Opening) -> None:
         if self.done():
             return
         if isinstance(client := opened.result(), Exception):
-            return self._end(index, None, client)
+            return self.set_result(client)
         try:
-            stop = client._begin(operation, partial(self._end, index))
-        except Exception as error:
-            return self._end(index, None, error)
-        if self._outcomes[index] is _PENDING:
-            self._stops[index] = stop
+            self._client, self._routine = client, client.begin(steps, self._end)
+        except ConnectionClosed as error:
+            self.set_result(error)
 
-    def _end(self, index: int, value: Any, error: BaseException | None) -> None:
-        self._stops.pop(index, None)
+    def _end(self, value: Any, error: BaseException | None) -> None:
+        self._routine = None  # which refers to this future, so that both would wait for the garbage collector
         if self.done():
             return
-        self._outcomes[index] = value if error is None else error
-        self._left -= 1
-        if error is not None and not isinstance(error, Exception):
+        if error is None or isinstance(error, Exception):
+            self.set_result(value if error is None else error)
+        else:
             self.set_exception(error)
-            self._stop_all()
-        elif not self._left:
-            self.set_result(self._outcomes)
-
-    def limit_time(self, seconds: float, late: Exception) -> None:
-        def time_up() -> None:
-            if not self.done():
-                self.set_result([late if it is _PENDING else it for it in self._outcomes])
-                self._stop_all()
-
-        timer = self.get_loop().call_later(seconds, time_up)
-        self.add_done_callback(lambda _: timer.cancel())
 
     def cancel(self, msg: Any = None) -> bool:
         cancelled = super().cancel(msg)
-        self._stop_all()
+        if cancelled and self._routine is not None:
+            self._client.abandon(self._routine)
         return cancelled
-
-    def _stop_all(self) -> None:
-        while self._stops:
-            self._stops.popitem()[1]()

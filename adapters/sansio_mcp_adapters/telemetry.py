@@ -14,7 +14,7 @@ from sansio_mcp.client import AsyncClient, Client, InputNeeded
 from sansio_mcp.client.options import Outgoing
 from sansio_mcp.engine.events import Response
 from sansio_mcp.engine.revisions import CUSTOM, METHODS
-from sansio_mcp.extensions.gateway.forwarding import FORWARDED_META
+from sansio_mcp.extensions.gateway.relaying import FORWARDED_META
 from sansio_mcp.wire import errors
 from sansio_mcp.wire.envelope import VERSION
 from sansio_mcp.work.scheduler import Operation

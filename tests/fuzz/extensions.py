@@ -64,16 +64,16 @@ class Scripted:
             return Pipe(self.script)
 
         connection.runner = Session(Driver(self.script.scheduler, partial(LineTransport, connect), options))
-        self.spawn(connection, begin)
+        self.spawn(connection, begin(connection.runner))
 
     def close(self, connection):
         pass
 
-    async def run(self, work, seconds):
-        return [self.spawn(connection, operation) for connection, operation in work]
+    async def run(self, connection, operation):
+        return self.spawn(connection, operation)
 
     def spawn(self, connection, operation):
-        value, error = self.script.finish(connection.runner._driver, operation(connection.runner))
+        value, error = self.script.finish(connection.runner._driver, operation)
         if error and not isinstance(error, McpError | Elsewhere):
             logging.getLogger("sansio_mcp").error("An operation failed.", exc_info=error)
         return error or value

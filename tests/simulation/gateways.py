@@ -112,18 +112,18 @@ class Runtime:
             yield client.opened
             if client.driver.ended:
                 raise ConnectionClosed("The client is closed.")
-            return (yield from work(client.session))
+            return (yield from work)
 
         return client, client.start(steps(), done)
 
-    async def run(self, work, seconds):
-        ((connection, operation),), outcomes = work, []
+    async def run(self, connection, operation):
+        outcomes = []
         client, task = self._start(connection, operation, lambda value, error: outcomes.append(error or value))
         pause = 0.002
         try:
             while not outcomes:
                 await sleep(pause := min(pause * 1.5, 0.1))
-            return outcomes
+            return outcomes[0]
         finally:
             client.scheduler.cancel(task)
             client.driver.flush()

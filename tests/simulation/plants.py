@@ -3,6 +3,7 @@
 import copy
 
 import attrs
+from msgspec.structs import replace
 
 from sansio_mcp import ConnectionClosed
 from sansio_mcp.app.approvals import StoredApprovals
@@ -158,7 +159,7 @@ def a_connection_is_lent_again_with_the_roots_it_was_given(patch):
 def a_gateway_is_taken_for_one_client(patch):
     @around(patch, callers.Caller, "of")
     def alone(of, ctx):
-        return attrs.evolve(caller := of(ctx), crowd=caller.client is None)
+        return replace(caller := of(ctx), crowd=caller.client is None)
 
 
 @plant(PRIVACY, GatewayWorld)
@@ -180,7 +181,7 @@ def a_connection_is_closed_under_its_listeners(patch):
 def a_gateway_lends_its_own_trust(patch):
     @around(patch, callers.Caller, "of")
     def trusting(of, ctx):
-        return attrs.evolve(of(ctx), trusted=True)
+        return replace(of(ctx), trusted=True)
 
 
 @plant(SCOPES, GatewayWorld)

@@ -1,4 +1,4 @@
 """The rules of a gateway, which offers several servers as one. An adapter supplies its `Runtime`.
 
-Read callers, upstreams, turns, notices, pool, listings, and then forwarding.
+Read callers, upstreams, turns, notices, pool, listings, relaying, and then forwarding.
 """

@@ -1,9 +1,8 @@
 """Who a request to a gateway is from, as far as the wire says."""
 
-from collections.abc import Mapping
 from functools import lru_cache
 
-import attrs
+from msgspec import Struct
 
 from ...app.context import Context
 from ...engine import questions
@@ -12,6 +11,7 @@ from ...engine.revisions import REVISIONS
 from ...engine.server import ServerConnection
 from ...engine.transport import Identity
 from ...wire import json
+from ...wire.errors import INVALID_PARAMS, RpcError
 from ...wire.types import Json
 
 # What a client can be asked, and the option of `connect` that declares it.
@@ -28,8 +28,7 @@ _LONGEST_CACHED = 2048
 Client = OlderSession | ServerConnection | None
 
 
-@attrs.frozen
-class _Declared:
+class _Declared(Struct, frozen=True):
     """What a client's capabilities mean to a gateway."""
 
     abilities: frozenset[str]
@@ -37,37 +36,52 @@ class _Declared:
     passed_on: Json
 
 
-@attrs.define  # never changed, but a frozen one takes three times as long to make
-class Caller:
-    """Two requests with equal callers may share a connection to an older server."""
-
+class Caller(Struct, frozen=True, eq=False):
     principal: str | None
+    identity: Identity | None
+    trusted: bool
     abilities: frozenset[str]
-    client: Client
-    # Whether it may be any of several clients: a 2026 request over HTTP does not say which sent it.
-    crowd: bool
-    # The connection that carries all of its requests, unless each is an HTTP request of its own.
+    # What an upstream is told that the caller can do. Callers share this dict, so it must not be changed.
+    capabilities: Json
+    # The connection that carries all of the caller's requests, unless each is an HTTP request of its own.
     stream: ServerConnection | None
-    # Only a mounted App is shown these two, so a new token costs no other upstream its connection.
-    identity: Identity | None = attrs.field(eq=False)
-    trusted: bool = attrs.field(eq=False)
-    # What an upstream is told that it can do. Callers share this dict, so it must not be changed.
-    capabilities: Json = attrs.field(eq=False)
+    client: Client
+    # Whether the caller may be any of several clients: a 2026 request over HTTP does not say which sent it.
+    crowd: bool
 
     @classmethod
     def of(cls, ctx: Context) -> "Caller":
-        """Raises ValueError if its capabilities have a number that JSON cannot hold."""
-        connection, session, declared = ctx.connection, ctx.event.session, _declared_by(ctx.event)
-        client = client_of(connection, session)
+        """Raises the RpcError to reply with if the request cannot be passed on."""
+        connection, request = ctx.connection, ctx.event
+        try:
+            json.refuse_non_finite((ctx.params, request.round.answers))
+            declared = _declared_by(request)
+        except ValueError:
+            raise RpcError(INVALID_PARAMS, "The request cannot be passed on: it has a number out of range.") from None
+        stream = stream_of(connection)
+        client = client_of(stream, request.session)
         return cls(
             connection.principal,
+            connection.transport.identity,
+            connection.transport.trusted,
             declared.abilities,
+            declared.passed_on,
+            stream,
             client,
-            crowd=client is None or (session is None and declared.many_clients),
-            stream=None if _post_headers(connection) is not None else connection,
-            identity=connection.transport.identity,
-            trusted=connection.transport.trusted,
-            capabilities=declared.passed_on,
+            crowd=client is None or (request.session is None and declared.many_clients),
+        )
+
+    def is_like(self, other: "Caller") -> bool:
+        """Whether the two may share a connection to an older server, which expects one client.
+
+        Tokens are not compared. Only a mounted App is shown them, so a new one costs no other upstream its connection.
+        """
+        return (
+            self.principal == other.principal
+            and self.client is other.client
+            and self.stream is other.stream
+            and self.crowd == other.crowd
+            and self.abilities == other.abilities
         )
 
     def has_rights_of(self, other: "Caller") -> bool:
@@ -83,20 +97,21 @@ class Caller:
 
     @property
     def tells_calls_apart(self) -> bool:
-        """Whether a question reaches it as part of one call. On an older session's stream, a question names none."""
+        """Whether a question reaches the caller as part of one call. On an older session's stream, it names none."""
         return self.stream is None or not isinstance(self.client, OlderSession)
 
 
-def client_of(connection: ServerConnection, session: OlderSession | None) -> Client:
-    """What lasts from one of a client's requests to the next, if anything does."""
-    if _post_headers(connection) is None:
-        return session or connection
-    return session if session is not None and session.has_id else None
-
-
-def _post_headers(connection: ServerConnection) -> Mapping[str, str] | None:
+def stream_of(connection: ServerConnection) -> ServerConnection | None:
+    """None if the connection was made for one HTTP request."""
     http = connection.transport.http
-    return http.headers if http is not None and http.method == "POST" else None
+    return None if http is not None and http.method == "POST" else connection
+
+
+def client_of(stream: ServerConnection | None, session: OlderSession | None) -> Client:
+    """What lasts from one of a client's requests to the next, if anything does."""
+    if stream is not None:
+        return session or stream
+    return session if session is not None and session.has_id else None
 
 
 def _declared_by(request: Request) -> _Declared:

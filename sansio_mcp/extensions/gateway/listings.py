@@ -34,20 +34,22 @@ class Listings:
         self._router, self._upstreams = router, upstreams
         self.names = Names()
 
-    def owner(self, kind: str, key: str, value: Any) -> Upstream | None:
+    def owner(self, kind: str, value: Any) -> Upstream | None:
         """None for what is the app's own, or nobody's."""
         router = self._router
         if not isinstance(value, str) or value in getattr(router, kind).entries or value in router.templates.entries:
             return None
+        if kind != "resources":
+            return self._upstreams.get(self.names.server_of(value) or "")
         try:
-            if key != "name" and (router.fixed(value) or router.index.match(value)):
+            if router.fixed(value) or router.index.match(value):
                 return None
         except ValueError:
             return None
-        if key == "name":
-            return self._upstreams.get(self.names.server_of(value) or "")
-        marked = (it for it in self._upstreams.values() if it.prefix and value.startswith(it.mark(key)))
-        return next(marked, None) or self._upstreams.get("")
+        for upstream in self._upstreams.values():
+            if upstream.prefix and value.startswith(upstream.mark("uri")):
+                return upstream
+        return self._upstreams.get("")
 
     def _published(self, upstream: Upstream, kind: str, value: str) -> str:
         if kind == "resources":
@@ -55,10 +57,8 @@ class Listings:
         return (self.names.of_tool if kind == "tools" else self.names.of_prompt)(upstream.prefix, value)
 
     def original(self, visit: Visit, kind: str, value: str) -> Operation[str | None]:
-        """What the upstream calls it. None if it would be listed under another name, which middleware may refuse."""
+        """The name with no prefix. None if that would be listed under another name, which middleware may refuse."""
         connection, upstream = visit.connection, visit.connection.upstream
-        if not upstream.prefix:
-            return value
         if kind != "resources" and may_be_changed(value):
             if value not in connection.originals.get(kind, ()):
                 yield from self.listed(visit, f"{kind}/list")
@@ -76,7 +76,9 @@ class Listings:
         field, shape, key = LISTS[method]
         items, wrapped, originals, kind = [], set(), {}, method.partition("/")[0]
         options: CallOptions = {"capabilities": visit.caller.capabilities}
-        pages: list[Page[Json]] = yield from visit.session.list_pages(method, field, dict, options, start.cursor, room)
+        pages: list[Page[Json]] = yield from visit.connection.session.list_pages(
+            method, field, dict, options, start.cursor, room
+        )
         found, following = cut(pages, start, room)
         for item in found:
             if not isinstance(name := item.get(key), str):
@@ -92,7 +94,7 @@ class Listings:
                 continue
             if field == "tools" and listing.output_schema is not None and projection.is_wrapped(listing.output_schema):
                 wrapped.add(name)
-            if not ctx.hides(listing) and self.owner(kind, key, item[key]) is upstream:
+            if not ctx.hides(listing) and self.owner(kind, item[key]) is upstream:
                 items.append(_for_any_host(item) if kind == "tools" and upstream.prefix else item)
         connection = visit.connection
         # After a part of the list, these are worked out from the whole of it when they are needed.
@@ -111,12 +113,12 @@ class Listings:
             return False
         # A hidden resource stays so, even if a visible template matches its URI.
         uri, capabilities = value.removeprefix(mark), visit.caller.capabilities
-        if any(it.uri == uri for it in (yield from visit.session.list_resources(capabilities=capabilities))):
+        if any(it.uri == uri for it in (yield from visit.connection.session.list_resources(capabilities=capabilities))):
             return False
         index: TemplateIndex[str] = TemplateIndex()
         shown = {it["uriTemplate"] for it in (yield from self.listed(visit, "resources/templates/list"))}
         try:
-            for template in (yield from visit.session.list_resource_templates(capabilities=capabilities)):
+            for template in (yield from visit.connection.session.list_resource_templates(capabilities=capabilities)):
                 index.add(UriTemplate(template.uri_template), mark + template.uri_template)
             return value in shown or ((found := index.match(uri)) is not None and found[0] in shown)
         except ValueError:

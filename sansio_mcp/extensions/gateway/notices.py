@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from ...app.app import App
-from ...client import Session
 from ...client.subscription import Listening
 from ...engine.events import Notification, Request
 from ...engine.lifecycle import OPEN
@@ -15,7 +14,7 @@ from ...wire.errors import INTERNAL_ERROR, INVALID_PARAMS, UNAVAILABLE, McpError
 from ...work.effects import Steps
 from ...work.scheduler import Operation
 from ...work.store import pack, unpack
-from .callers import client_of
+from .callers import client_of, stream_of
 from .upstreams import Runtime, Upstream, UpstreamConnection, Watch, log
 
 # Notices that several connections report within this time are sent once.
@@ -37,12 +36,12 @@ class Notices:
 
     # Hearing
 
-    def hear_lists(self, session: Session, connection: UpstreamConnection) -> Operation[None]:
+    def hear_lists(self, connection: UpstreamConnection) -> Operation[None]:
         """Raises if the upstream cannot report changes now, but may later."""
         if connection.hears_lists:
             return
         try:
-            listening = yield from session.listen(
+            listening = yield from connection.session.listen(
                 tools=True, prompts=True, resources=True, timeout=self._limits.upstream_time
             )
         except McpError as error:
@@ -53,16 +52,15 @@ class Notices:
             if connection.hears_lists or not listening.agreed:
                 listening.cancel()
             else:
-                session.scheduler.spawn(self._follow(connection, listening, None))
+                connection.session.scheduler.spawn(self._follow(connection, listening, None))
         connection.hears_lists = True
 
-    def watch(self, session: Session, connection: UpstreamConnection, request: Request, uri: str) -> Operation[bool]:
+    def watch(self, connection: UpstreamConnection, request: Request, uri: str) -> Operation[bool]:
         """Whether the upstream agrees to report changes of this resource."""
         watches = connection.watches
         # A watch whose holders have all gone is dropped when it is asked for again, or when room is needed.
         is_full = len(watches) >= self._limits.subscriptions
-        to_check = list(watches if is_full else {uri} & watches.keys())
-        for known in to_check:
+        for known in list(watches if is_full else {uri} & watches.keys()):
             holders = watches[known].holders
             holders[:] = [it for it in holders if it.phase is OPEN or (it.session and known in it.session.subscribed)]
             if not holders:
@@ -70,24 +68,24 @@ class Notices:
         if uri not in watches:
             if len(watches) >= self._limits.subscriptions:
                 raise PeerError(INVALID_PARAMS, self._limits.exceeded("subscriptions", "The number of subscriptions"))
-            listening = yield from session.listen(uris=[uri.removeprefix(connection.upstream.mark("uri"))])
+            listening = yield from connection.session.listen(uris=[uri.removeprefix(connection.upstream.mark("uri"))])
             if listening.agreed and uri not in watches:
                 watches[uri] = Watch(listening)
-                session.scheduler.spawn(self._follow(connection, listening, uri))
+                connection.session.scheduler.spawn(self._follow(connection, listening, uri))
             else:
                 listening.cancel()
         if uri in watches:
             watches[uri].holders.append(request)
         return uri in watches
 
-    def restore(self, session: Session, connection: UpstreamConnection, request: Request) -> Operation[None]:
+    def restore(self, connection: UpstreamConnection, request: Request) -> Operation[None]:
         """An older session subscribes once, perhaps through a connection that has since been closed."""
         assert request.session is not None
         try:
-            yield from self.hear_lists(session, connection)
+            yield from self.hear_lists(connection)
             for uri in sorted(request.session.subscribed - connection.watches.keys()):
                 if self._owner(uri) is connection.upstream:
-                    yield from self.watch(session, connection, request, uri)
+                    yield from self.watch(connection, request, uri)
         except McpError as error:
             log.warning("A session's subscriptions to the %s are not restored: %s", connection.upstream.label, error)
 
@@ -192,7 +190,7 @@ def wants_lists(listen: Request) -> bool:
 def _serves(connection: UpstreamConnection, listener: ServerConnection) -> bool:
     if listener.principal != connection.caller.principal:
         return False
-    return bool(connection.stateless) or client_of(listener, listener.session) is connection.caller.client
+    return bool(connection.stateless) or client_of(stream_of(listener), listener.session) is connection.caller.client
 
 
 def _end(listener: ServerConnection, listen: Request, error: RpcError) -> None:

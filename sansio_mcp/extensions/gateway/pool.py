@@ -1,6 +1,6 @@
 """Which connection a request uses, when one is opened, and when it is closed."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -16,20 +16,20 @@ from ...client.callbacks import Pure
 from ...engine.events import Request
 from ...engine.lifecycle import CANCELLED, DONE
 from ...engine.revisions import CUSTOM, METHODS
-from ...wire import json
-from ...wire.errors import INTERNAL_ERROR, INVALID_PARAMS, McpError, PeerError, RpcError
-from ...work.effects import ASYNC, FUTURE, Run
+from ...wire.errors import INTERNAL_ERROR, McpError, PeerError, RequestTimeout, RpcError
+from ...work.effects import ASYNC, FUTURE, Run, Steps
 from ...work.scheduler import Inbox, Operation
 from .callers import ANSWERERS, Caller
 from .notices import Notices
 from .turns import Elsewhere, HeldCall
 from .upstreams import Runtime, Upstream, UpstreamConnection, Work, log
 
+_UNSENT = Elsewhere()  # the outcome of a request that has yet to be tried
+
 
 class Visit(Struct, frozen=True):
     """One request's use of one connection."""
 
-    session: Session
     connection: UpstreamConnection
     ctx: Context
     caller: Caller
@@ -54,51 +54,43 @@ class Pool:
         self._interrupters = app.interrupters
         self._uses = count(1)
 
-    def ask(
-        self,
-        ctx: Context,
-        upstreams: list[Upstream],
-        operation: OnVisit,
-        *,
-        spare: bool = False,
-        state: str | None = None,
-    ) -> Generator[Any, Any, dict[Upstream, Any]]:
-        """Each upstream's result. With `spare`, one that fails or is slow is left out. `state` continues a call."""
-        caller, seconds = caller_of(ctx), self._limits.upstream_time if spare else None
-        results: dict[Upstream, Any] = {}
-        failures: dict[Upstream, Exception] = {}
-        waiting = upstreams
-        while waiting:
-            work: list[tuple[UpstreamConnection, Work]] = []
+    def ask(self, ctx: Context, upstream: Upstream, operation: OnVisit, state: str | None = None) -> Steps[Any]:
+        """The operation's result. Raises the RpcError to reply with if it fails. `state` continues a call."""
+        caller = Caller.of(ctx)
+        outcome: Any = upstream.refusal(caller) or _UNSENT
+        while type(outcome) is Elsewhere:
+            connection = self._take(upstream, caller, state)
+            steps = self._visit(Visit(connection, ctx, caller), operation, state)
             try:
-                for upstream in waiting:
-                    if refusal := upstream.refusal(caller):
-                        failures[upstream] = refusal
-                    else:
-                        connection = self._take(upstream, caller, state)
-                        work.append((connection, partial(self._visit, connection, ctx, caller, operation, state)))
-                outcomes = (yield Run(self._runtime.run, (work, seconds), ASYNC, lane=FUTURE)) if work else ()
+                outcome = yield Run(self._runtime.run, (connection, steps), ASYNC, lane=FUTURE)
+            finally:
+                self._give_back(connection)
+        if not isinstance(outcome, Exception):
+            return outcome
+        if isinstance(outcome, PeerError):
+            raise RpcError(outcome.code, outcome.message, outcome.data)
+        _log_failure(upstream, outcome)
+        raise upstream.failure(INTERNAL_ERROR)
+
+    def ask_each(self, ctx: Context, upstreams: list[Upstream], operation: OnVisit) -> Steps[dict[Upstream, Any]]:
+        """As `ask`, side by side. An upstream that fails or is slow is left out."""
+        caller, late = Caller.of(ctx), RequestTimeout(self._limits.exceeded("upstream_time", "Its time to reply"))
+        outcomes: dict[Upstream, Any] = {it: it.refusal(caller) or _UNSENT for it in upstreams}
+        while unreached := [it for it in upstreams if type(outcomes[it]) is Elsewhere]:
+            work: list[Work] = []
+            try:
+                for upstream in unreached:
+                    connection = self._take(upstream, caller, None)
+                    work.append((connection, self._visit(Visit(connection, ctx, caller), operation, None)))
+                ended = yield Run(self._runtime.run_all, (work, self._limits.upstream_time, late), ASYNC)
             finally:
                 for connection, _ in work:
-                    connection.users -= 1
-                    self._close_if_unused(connection)
-            waiting = []
-            for (connection, _), outcome in zip(work, outcomes, strict=True):
-                if not isinstance(outcome, Exception):
-                    results[connection.upstream] = outcome
-                elif isinstance(outcome, Elsewhere):
-                    waiting.append(connection.upstream)
-                else:
-                    failures[connection.upstream] = outcome
-        for upstream, error in failures.items():
-            if isinstance(error, PeerError) and not spare:
-                raise RpcError(error.code, error.message, error.data)
-            # The cause may hold an address, or the end of a child's stderr.
-            log.warning("The %s failed: %s", upstream.label, error if isinstance(error, McpError) else repr(error))
-            if not spare:
-                raise RpcError(INTERNAL_ERROR, f"The {upstream.label} failed; the gateway's log has the cause.")
-        # In the order asked, though one that had to go elsewhere has ended later.
-        return results if len(results) < 2 else {it: results[it] for it in upstreams if it in results}
+                    self._give_back(connection)
+            outcomes.update(zip(unreached, ended, strict=True))
+        for upstream in upstreams:
+            if isinstance(outcomes[upstream], Exception):
+                _log_failure(upstream, outcomes.pop(upstream))
+        return outcomes
 
     # Opening and closing
 
@@ -108,12 +100,17 @@ class Pool:
         connection.users += 1
         return connection
 
+    def _give_back(self, connection: UpstreamConnection) -> None:
+        connection.users -= 1
+        if connection.retired:
+            self._close_if_unused(connection)
+
     def _open(self, upstream: Upstream, caller: Caller) -> UpstreamConnection:
         self._make_room(upstream)
         connection = UpstreamConnection(upstream, caller)
         options: Any = {option: _unasked for ability, option in ANSWERERS.items() if ability in caller.abilities}
         if "roots" in caller.abilities:
-            options["on_roots"] = Pure(connection.roots.wait)
+            options["on_roots"] = Pure(lambda: connection.roots.wait(connection.session))
         options |= {"name": self._name, "capabilities": caller.capabilities, "limits": self._limits}
         options |= {"validator": None, "on_log": partial(connection.pass_log_line, None), **upstream.options}
         if isinstance(upstream.target, App):
@@ -125,11 +122,11 @@ class Pool:
         return connection
 
     def _begin(self, connection: UpstreamConnection, session: Session) -> Operation[None]:
-        connection.roots.scheduler = session.scheduler
-        yield from _negotiate(connection, session)
+        connection.session = session
+        yield from _negotiate(connection)
         session.adopt_questions()  # turns leave one call that can have asked
         with suppress(McpError):  # whoever listens tries again, and is told
-            yield from self._notices.hear_lists(session, connection)
+            yield from self._notices.hear_lists(connection)
 
     def _make_room(self, upstream: Upstream) -> None:
         for connection in list(upstream.connections):
@@ -164,21 +161,15 @@ class Pool:
             self._close_if_unused(connection)
 
     def _close_if_unused(self, connection: UpstreamConnection) -> None:
-        if connection.retired and not connection.users:
+        if not connection.users:
             self._runtime.close(connection)
 
     # On a connection
 
-    def _visit(
-        self,
-        connection: UpstreamConnection,
-        ctx: Context,
-        caller: Caller,
-        operation: OnVisit,
-        state: str | None,
-        session: Session,
-    ) -> Operation[Any]:
-        yield from _negotiate(connection, session)  # a server that was restarted may be of the other era
+    def _visit(self, visit: Visit, operation: OnVisit, state: str | None) -> Operation[Any]:
+        connection, ctx, caller = visit.connection, visit.ctx, visit.caller
+        scheduler = connection.session.scheduler
+        yield from _negotiate(connection)  # a server that was restarted may be of the other era
         place = None
         if (
             state is not None
@@ -190,33 +181,33 @@ class Pool:
         elif connection.retired or not connection.fits(caller):
             raise Elsewhere
         elif _needs_turn(connection, caller, ctx.method):
-            yield from self._drop_ended_calls(connection, session)
-            place = yield from connection.turns.take(session.scheduler, self._limits.upstream_turn_time, caller.crowd)
+            yield from self._drop_ended_calls(connection)
+            place = yield from connection.turns.take(scheduler, self._limits.upstream_turn_time, caller.crowd)
         patience = None
         if not connection.stateless and "roots" in caller.abilities:
-            patience = session.scheduler.after(self._limits.upstream_turn_time, connection.roots.refuse)
+            patience = scheduler.after(self._limits.upstream_turn_time, connection.roots.refuse)
         try:
             if connection.retired:
                 raise Elsewhere
             if ctx.event.session is not None:
-                yield from self._notices.restore(session, connection, ctx.event)
-            outcome = yield from operation(Visit(session, connection, ctx, caller))
+                yield from self._notices.restore(connection, ctx.event)
+            outcome = yield from operation(visit)
             if isinstance(outcome, Asked) and outcome.state is not None and not connection.stateless:
-                expiry = session.scheduler.after(self._limits.answer_time, partial(self._drop_soon, outcome))
+                expiry = scheduler.after(self._limits.answer_time, partial(self._drop_soon, outcome))
                 connection.turns.held[outcome.state] = HeldCall(ctx.event, place, expiry)
                 place = None
             return outcome
         finally:
             if patience is not None:
                 patience.cancel()
-            self._end_turn(connection, place)
+            if place is not None:
+                self._end_turn(connection, place)
 
-    def _end_turn(self, connection: UpstreamConnection, place: Inbox | None) -> None:
-        if place is not None:
-            # A call that was given up may yet ask its question, and a server may keep the roots that it was given.
-            if connection.caller.crowd and (connection.unfinished or connection.knows_roots):
-                self._retire(connection, f"The connection to the {connection.upstream.label} was replaced.")
-            connection.turns.leave(place)
+    def _end_turn(self, connection: UpstreamConnection, place: Inbox) -> None:
+        # A call that was given up may yet ask its question, and a server may keep the roots that it was given.
+        if connection.caller.crowd and (connection.unfinished or connection.knows_roots):
+            self._retire(connection, f"The connection to the {connection.upstream.label} was replaced.")
+        connection.turns.leave(place)
 
     def drop_if_cancelled(self, request: Request, asked: Asked) -> None:
         """An older client's request stays open while it is asked, so it can be cancelled meanwhile."""
@@ -228,29 +219,25 @@ class Pool:
     def _drop_soon(self, asked: Asked) -> None:
         """End the call that an older server holds open for these questions."""
         if asked.state in asked.connection.turns.held:
-            self._runtime.spawn(asked.connection, partial(self._drop, asked.connection, asked.state))
+            self._runtime.spawn(asked.connection, self._drop(asked.connection, asked.state))
 
-    def _drop(self, connection: UpstreamConnection, state: str, session: Session) -> Operation[None]:
+    def _drop(self, connection: UpstreamConnection, state: str) -> Operation[None]:
         if held := connection.turns.held.pop(state, None):
             held.expiry.cancel()
             self._interrupters.pop(held.request, None)
-            yield from session.drop_question(state)
-            self._end_turn(connection, held.place)
+            yield from connection.session.drop_question(state)
+            if held.place is not None:
+                self._end_turn(connection, held.place)
 
-    def _drop_ended_calls(self, connection: UpstreamConnection, session: Session) -> Operation[None]:
+    def _drop_ended_calls(self, connection: UpstreamConnection) -> Operation[None]:
         """An older client that answers with an error ends its request, and the gateway is not told."""
         for state, held in list(connection.turns.held.items()):
             if held.request.session is not None and held.request.phase in (DONE, CANCELLED):
-                yield from self._drop(connection, state, session)
+                yield from self._drop(connection, state)
 
 
-def caller_of(ctx: Context) -> Caller:
-    """Raises the RpcError to reply with if the request cannot be passed on."""
-    try:
-        json.refuse_non_finite((ctx.params, ctx.event.round.answers))
-        return Caller.of(ctx)
-    except ValueError:
-        raise RpcError(INVALID_PARAMS, "The request cannot be passed on: it has a number out of range.") from None
+def _log_failure(upstream: Upstream, error: Exception) -> None:
+    log.warning("The %s failed: %s", upstream.label, error if isinstance(error, McpError) else repr(error))
 
 
 def _usable(upstream: Upstream, caller: Caller, state: str | None) -> UpstreamConnection | None:
@@ -265,8 +252,8 @@ def _usable(upstream: Upstream, caller: Caller, state: str | None) -> UpstreamCo
     return None
 
 
-def _negotiate(connection: UpstreamConnection, session: Session) -> Operation[None]:
-    connection.stateless = (yield from session.negotiate()).revision.stateless
+def _negotiate(connection: UpstreamConnection) -> Operation[None]:
+    connection.stateless = (yield from connection.session.negotiate()).revision.stateless
     connection.upstream.older = not connection.stateless
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...client import Session
 from ...wire.errors import INTERNAL_ERROR, McpError, RpcError
-from ...work.scheduler import Inbox, Operation, Scheduler
+from ...work.scheduler import Inbox, Operation
 
 ROOTS_CHANGED = "notifications/roots/list_changed"
 # Nothing on the wire says when a server has acted on a notification or an answer, so it is given this long.
@@ -17,20 +17,18 @@ _SETTLING_TIME = 0.1
 
 
 class Roots:
-    scheduler: Scheduler  # its connection's, set before that negotiates
-
     def __init__(self) -> None:
         self.asked = False  # whether the upstream has ever asked outside a call
         self.given: Any = None  # the client's answer, until it says that its roots have changed
         self._waiting: list[Inbox] = []
         self._settled = False
 
-    def wait(self) -> Operation[Any]:
+    def wait(self, session: Session) -> Operation[Any]:
         """The answer to the upstream's question."""
         self.asked = True
         if self.given is not None:
             return self.given
-        self._waiting.append(answer := Inbox(self.scheduler))
+        self._waiting.append(answer := Inbox(session.scheduler))
         try:
             return (yield answer)
         finally:

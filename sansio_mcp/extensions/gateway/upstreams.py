@@ -15,7 +15,7 @@ from ...client.subscription import Listening
 from ...engine.events import Request
 from ...engine.transport import scopes_lacking
 from ...wire import names, types
-from ...wire.errors import INVALID_REQUEST, Misuse, PeerError
+from ...wire.errors import INVALID_REQUEST, Misuse, PeerError, RpcError
 from ...work.scheduler import Operation
 from .callers import Caller
 from .roots import Roots
@@ -59,15 +59,19 @@ class Upstream:
             return None
         return PeerError(INVALID_REQUEST, f"The {self.label} {problem}.")
 
+    def failure(self, code: int) -> RpcError:
+        """What a caller is told. The cause may hold an address, or the end of a child's stderr."""
+        return RpcError(code, f"The {self.label} failed; the gateway's log has the cause.")
+
     @property
     def label(self) -> str:
         return f"upstream {self.prefix!r}" if self.prefix else "upstream"
 
-    @property
+    @cached_property
     def over_http(self) -> bool:
         return isinstance(self.target, str) and self.target.lower().startswith("http")
 
-    @property
+    @cached_property
     def trusts_the_gateway(self) -> bool:
         """Whether it may take the gateway for its owner, as a server on stdio or a Unix socket does."""
         has_token = isinstance(self.target, str) and self.target.lower().startswith(("http", "ws"))
@@ -100,6 +104,7 @@ class UpstreamConnection:
     originals: dict[str, dict[str, str]] = attrs.Factory(dict)
     roots: Roots = attrs.Factory(Roots)
     runner: Any = None  # the adapter's
+    session: Session = attrs.field(init=False)  # set once it is open, which is before any work runs on it
 
     carrying: list[Context] = attrs.Factory(list)  # the calls whose replies are awaited
     unfinished: int = 0  # the calls that the server has not replied to; one that was given up may still be running
@@ -115,7 +120,7 @@ class UpstreamConnection:
         ):
             return False
         general = not self.upstream.older if self.stateless is None else self.stateless
-        return general or self.caller == caller
+        return general or self.caller.is_like(caller)
 
     def count_call(self, caller: Caller) -> None:
         client = object() if caller.crowd else caller.client
@@ -132,7 +137,10 @@ class UpstreamConnection:
         if ctx is None:
             log.info("The %s logged this for no one client: %.1000r", self.upstream.label, line.data)
         else:
-            tell(ctx.log, line.data, line.level, line.logger)
+            try:
+                ctx.log(line.data, line.level, line.logger)
+            except (Misuse, ValueError) as error:
+                log.warning("An upstream's log line is left out: %s", error)
 
     def _lines_stay_with_calls(self) -> bool:
         # An older server may log about a call after its reply, and anonymous callers are not one user.
@@ -141,29 +149,29 @@ class UpstreamConnection:
         return self.upstream.over_http or self.unfinished == 1
 
 
-Work = Callable[[Session], Operation[Any]]
+Work = tuple[UpstreamConnection, Operation[Any]]
 
 
 class Runtime(Protocol):
     """What an adapter does for a gateway. Every call, in either direction, is on one thread."""
 
     def open(
-        self, connection: UpstreamConnection, options: ClientOptions, begin: Work, gone: Callable[[], None]
+        self,
+        connection: UpstreamConnection,
+        options: ClientOptions,
+        begin: Callable[[Session], Operation[None]],
+        gone: Callable[[], None],
     ) -> None:
-        """Connect, with the `per_user` options too, and run `begin` before any other work. Call `gone` at its end."""
+        """Connect, with the `per_user` options too, and run `begin` before any other work. Call `gone` at the end."""
 
     def close(self, connection: UpstreamConnection) -> None: ...
 
-    def run(self, work: list[tuple[UpstreamConnection, Work]], seconds: float | None) -> Awaitable[list[Any]]:
-        """Run these side by side. The future that it returns has each one's result or exception."""
+    def run(self, connection: UpstreamConnection, steps: Operation[Any]) -> Awaitable[Any]:
+        """A future whose result is the steps' result or exception. Cancelling it closes them."""
 
-    def spawn(self, connection: UpstreamConnection, work: Work) -> None: ...
+    async def run_all(self, work: list[Work], seconds: float, late: Exception) -> list[Any]:
+        """As `run`, side by side. `late` stands for the result of any that has not ended in time."""
+
+    def spawn(self, connection: UpstreamConnection, steps: Operation[Any]) -> None: ...
 
     def after(self, seconds: float, function: Callable[[], None]) -> None: ...
-
-
-def tell(report: Callable[..., None], *args: Any) -> None:
-    try:
-        report(*args)
-    except (Misuse, ValueError) as error:
-        log.warning("An upstream's progress or log line is left out: %s", error)
