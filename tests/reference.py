@@ -45,6 +45,7 @@ INTERNAL_MEMBERS = {
     "Call": "__init__|.*members|phase|due|cap|pauses|topics|internal|negotiates_only|owner|token",
     "ClientConnection": "buffered|parse|receive_parsed|routed_to_send|expect",
     "Context": "__init__|outer|surroundings|due|granted|encoded_result|.*latch.*|hides_any|inside",
+    "Endpoint": "exchange_for",
     "Conversation": "__init__|buffered",
     "Exchange": "__init__|pair",
     "Identity": "mounted",

@@ -6,7 +6,7 @@ from typing import Generic, Literal, TypeVar
 from msgspec import Struct
 
 from ..wire.binary import Payloads
-from ..wire.envelope import Envelope, Malformed, Parts, decoder, oversized, parse
+from ..wire.envelope import Envelope, Malformed, Parts, decode_envelope, oversized, parse
 from ..wire.errors import LimitExceeded, McpError, RpcError
 from ..wire.lines import LineReader
 from .events import Event
@@ -50,7 +50,7 @@ class Connection(ABC, Generic[Owner]):
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.at_eof = False
-        self._decode = decoder(None)
+        self._decode = decode_envelope
         self._lines: LineReader | None = None
         self._events: list[Event] = []
         self._out: list[Routed[Owner]] = []
@@ -85,7 +85,8 @@ class Connection(ABC, Generic[Owner]):
 
     def parse(self, data: bytes | str) -> tuple[Envelope | Malformed | None, bytes]:
         """The first half of `receive_message`, for a transport that must look before it delivers."""
-        data = data.encode(errors="surrogatepass") if isinstance(data, str) else bytes(data)
+        if type(data) is not bytes:
+            data = data.encode(errors="surrogatepass") if isinstance(data, str) else bytes(data)
         if len(data) > self.limits.message_size:
             return oversized(data, self.limits.message_size), data
         if len(data) > LARGE and (refusal := self._screen(data)) is not None:

@@ -57,7 +57,7 @@ class ServerConnection(Connection[Request]):
     approvals are bound to, `request` is kept for the caller, and `wake` is called whenever another thread posts.
     """
 
-    # HTTP makes a connection for each request, so making one must stay cheap.
+    # HTTP makes a connection for each request, so making one must stay cheap. Each `super()` would add a tenth.
     __slots__ = (
         "_asking", "_endings", "_listens", "_now", "_open", "_opening", "_said", "congested", "latest", "log",
         "posted", "principal", "request", "session", "settings", "time_limits", "transport", "wake",
@@ -105,7 +105,7 @@ class ServerConnection(Connection[Request]):
         **options: Any,
     ) -> None:
         self.settings = settings or ServerSettings(**options)
-        super().__init__(self.settings.limits)
+        Connection.__init__(self, self.settings.limits)
         self.principal = principal
         self.request = request
         self.wake = wake
@@ -631,7 +631,7 @@ class ServerConnection(Connection[Request]):
             said.share.release()
         if self.log is not None:
             self.log.sent(self._out, self.principal)
-        return super()._take_output()
+        return Connection._take_output(self)
 
     # Time and endings
 

@@ -75,7 +75,7 @@ class Malformed(Struct):
 NO_META = Meta()
 NO_PARAMS = Params()
 Decode = Callable[[bytes], Envelope]
-_decode: Decode = msgspec.json.Decoder(Envelope).decode
+decode_envelope: Decode = msgspec.json.Decoder(Envelope).decode
 
 # For `salvage`: an id or a telling key that has only string members between it and one end of the message.
 _ID = rb'"id"\s*:\s*(-?(?:0|[1-9]\d{0,30})|"[ !#-\[\]-~]{0,200}")'
@@ -90,13 +90,13 @@ EDGE = 512  # how many bytes of each end are searched
 def decoder(result: type | None) -> Decode:
     """A decoder for `parse` that builds a reply's result as this type. The default one skips over results."""
     if result is None:
-        return _decode
+        return decode_envelope
     typed = msgspec.defstruct("Envelope", [("result", result | None, None)], bases=(Envelope,), gc=False)
     return msgspec.json.Decoder(typed).decode  # type: ignore[return-value]
 
 
 def parse(
-    data: bytes, nesting: int, measure: bool = True, decode: Decode = _decode
+    data: bytes, nesting: int, measure: bool = True, decode: Decode = decode_envelope
 ) -> tuple[Envelope | Malformed | None, bytes]:
     """The message, and its bytes as they should be read from now on. None for blank space.
 
@@ -111,7 +111,7 @@ def parse(
     except UnicodeDecodeError:
         return salvage(data, PARSE_ERROR, "The message is not valid UTF-8."), data
     except (msgspec.DecodeError, RecursionError) as error:
-        if decode is not _decode:
+        if decode is not decode_envelope:
             return parse(data, nesting, measure)  # the result may be of another type
         if isinstance(error, RecursionError):
             return too_deep(data, nesting), data

@@ -9,6 +9,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import Context as Variables
 from contextvars import ContextVar
 from functools import partial
@@ -26,7 +27,7 @@ from sansio_mcp.work.store import StoreUnavailable
 
 from ..stores import open_store
 from .blocking import QueueLoop
-from .loops import is_alive
+from .loops import is_alive, run_on_asyncio
 from .pool import Pool
 from .pump import Call, Finished, Pump, Runtime
 
@@ -103,32 +104,16 @@ class _Thread(QueueLoop):
                     self._running = False
                     return
 
-    def start(self, job: Job, finished: Finished) -> None:
-        if job.mode is ASYNC:
-            self.handlers.submit(partial(self._await_aside, job, finished))
-        else:
-            super().start(job, finished)
+    def _start_async(self, job: Job, finished: Finished) -> None:
+        self.handlers.submit(partial(self._await_aside, job, finished))
 
     def _await_aside(self, job: Job, finished: Finished) -> None:
         """With no event loop to go to, an async job gets one of its own."""
         import asyncio
 
-        async def run() -> None:
-            task: Any = asyncio.current_task()
-            await job.run_async(partial(_unless_closed, asyncio.get_running_loop().call_soon_threadsafe, task.cancel))
-
-        try:
-            asyncio.run(run())
-        except BaseException:
-            pass  # the job has it
+        with suppress(BaseException):  # the job keeps its error
+            asyncio.run(run_on_asyncio(job))
         self.call_from_thread(partial(finished, job))
-
-
-def _unless_closed(call_soon_threadsafe: Callable[[Call], object], function: Call) -> None:
-    try:
-        call_soon_threadsafe(function)
-    except RuntimeError:
-        pass
 
 
 def hand_over(home: Runtime, job: Job, finished: Finished, refused: Call) -> bool:

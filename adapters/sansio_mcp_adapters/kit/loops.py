@@ -1,11 +1,13 @@
 """Finding the event loop that is running, without importing one that is not."""
 
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from sansio_mcp import Limits
 from sansio_mcp.work.effects import nothing
+from sansio_mcp.work.jobs import Job
 
 from .pump import Runtime
 
@@ -37,3 +39,17 @@ def running_runtime(limits: Limits) -> Runtime | None:
         return None
     runtime: Runtime = import_module(f"sansio_mcp_adapters.{found[0]}").Runtime(limits)
     return runtime
+
+
+async def run_on_asyncio(job: Job) -> None:
+    """Carry out an async job in this task, on behalf of a runtime whose threads may interrupt it."""
+    import asyncio
+
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+
+    def interrupt() -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(task.cancel)
+
+    await job.run_async(interrupt)

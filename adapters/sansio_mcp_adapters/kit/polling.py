@@ -41,10 +41,6 @@ class PollingRuntime(Runtime):
         else:
             _PolledWire(self, stream, pump)
 
-    def _receiver(self, pump: Pump) -> Callable[[bytes], None]:
-        """What is given the bytes that are read for a pump."""
-        return pump.received
-
     def accept(self, listening: "socket.socket", on_socket: Callable[["socket.socket"], object]) -> Cancel:
         accepting = True
 
@@ -84,15 +80,11 @@ class _PolledWire:
             stream.setblocking(False)
             self._input = self._output = stream
             self._send = stream.send
-        self._read, self._received = reader_of(self._input), runtime._receiver(pump)
-        self._unsent = bytearray()
+        self._read = reader_of(self._input)
+        self._unsent, self.unsent = bytearray(), 0
         self._congested = self._at_eof = self._ending = self._closed = False
         self._listen()
         pump.connect(self)
-
-    @property
-    def unsent(self) -> int:
-        return len(self._unsent)
 
     def write(self, data: bytes) -> None:
         sent = 0 if self._unsent else self._try_to_send(data)
@@ -109,7 +101,7 @@ class _PolledWire:
     def abort(self) -> None:
         if not self._closed:
             self._closed = True
-            self._unsent = bytearray()
+            self._unsent, self.unsent = bytearray(), 0
             for file in {self._input, self._output}:
                 self._runtime.discard(file)
             self._pump.lost()
@@ -120,7 +112,7 @@ class _PolledWire:
     def _readable(self) -> None:
         try:
             if data := self._read():
-                return self._received(data)
+                return self._pump.received(data)
             self._at_eof = True
             self._listen()
             self._pump.eof()
@@ -150,7 +142,8 @@ class _PolledWire:
                 self.abort()
 
     def _weigh(self) -> None:
-        if self._congested != (len(self._unsent) > self._runtime.limits.unsent_bytes):
+        self.unsent = len(self._unsent)
+        if self._congested != (self.unsent > self._runtime.limits.unsent_bytes):
             self._congested = not self._congested
             self._listen()
             self._pump.congest(self._congested)

@@ -76,6 +76,8 @@ class Runtime(ABC):
     """Where a client's plain callback runs if it is only told something."""
     runs_tasks = False
     """Whether the plain handlers of tasks, too, go through `run_blocking`, and not to threads of their own."""
+    sends_late = False
+    """Whether replies wait for the end of the loop's turn, since it runs handlers once all its streams are read."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
@@ -154,8 +156,12 @@ class Runtime(ABC):
         elif self.awaits:
             self._awaited[job] = self.spawn(partial(self._await, job, finished))
         else:
-            job.refuse(self.name)
-            self.call_soon(partial(finished, job))
+            self._start_async(job, finished)
+
+    def _start_async(self, job: Job, finished: Finished) -> None:
+        """For a runtime that has no `spawn`."""
+        job.refuse(self.name)
+        self.call_soon(partial(finished, job))
 
     def pool_for(self, job: Job) -> Pool:
         if job.is_handler:
@@ -344,13 +350,17 @@ class Pump:
 
     def carry_out(self, jobs: list[Job]) -> None:
         """Start these, and send what is ready. The list is emptied on the way, since a job holds its result."""
-        start = self.start
         jobs.reverse()
-        for count in range(len(jobs)):
-            if count and not count % BATCH:
+        started = 0
+        while jobs:
+            self.start(jobs.pop())
+            started += 1
+            if jobs and not started % BATCH:
                 self.flush()
-            start(jobs.pop())
-        self.flush()
+        if self.runtime.sends_late:
+            self._flush_soon()
+        else:
+            self.flush()
 
     def start(self, job: Job | None) -> None:
         while job is not None:
@@ -360,7 +370,8 @@ class Pump:
             job = job.finish()
 
     def finish(self, job: Job) -> None:
-        self.start(job.finish())
+        if (following := job.finish()) is not None:
+            self.start(following)
         self._flush_soon()
 
     # Sending, and time

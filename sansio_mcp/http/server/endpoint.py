@@ -96,8 +96,10 @@ class Endpoint(Generic[Work]):
         `headers` is a mapping or pairs, of bytes or of text, in any case. `mount` is the part of `path` under which
         the host has mounted this endpoint.
         """
-        head = Head(method, scheme, path, query, lowered(headers), self.auth, mount)
-        guards = self.common.guards
+        return self.exchange_for(Head(method, scheme, path, query, lowered(headers), self.auth, mount))
+
+    def exchange_for(self, head: Head) -> Exchange[Work]:
+        guards, method = self.common.guards, head.method
         if guards.sign_in is not None and guards.is_guards_own(head):
             return GuardPageExchange(self.common, head)
         response = guards.screen(head)
@@ -106,7 +108,7 @@ class Endpoint(Generic[Work]):
             exchange = SessionlessExchange(self.common, head)
         elif self._sse_streams is not None and method == "GET" and b"mcp-session-id" not in head.headers:
             exchange = SseStream(self.common, head, self._sse_streams)
-        elif self._sse_streams is not None and method == "POST" and query.startswith(QUERY):
+        elif self._sse_streams is not None and method == "POST" and head.query.startswith(QUERY):
             exchange = SsePost(self.common, head, self._sse_streams)
         elif (method != "POST" or b"mcp-session-id" in head.headers) and self.settings.older:
             exchange = SessionExchange(self.common, head, self.sessions, self.relay)

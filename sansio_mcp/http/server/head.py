@@ -8,7 +8,7 @@ from ...engine.events import Request
 from ...engine.revisions import CUSTOM, METHODS
 from ...engine.transport import Demands, Transport
 from ...wire import json
-from ...wire.envelope import NO_PARAMS, VERSION, Envelope
+from ...wire.envelope import VERSION, Envelope, Params
 from ...wire.errors import HEADER_MISMATCH, INVALID_PARAMS, RpcError, log_failure
 from .. import mirror
 from ..values import Guard, HttpRequest, HttpResponse
@@ -19,6 +19,7 @@ AnyHeaders: TypeAlias = (
     Mapping[bytes, bytes] | Mapping[str, str] | Iterable[tuple[bytes, bytes]] | Iterable[tuple[str, str]]
 )
 
+_DECODED = frozenset(Params.__struct_fields__)
 _plain = re.compile(r"[A-Za-z0-9_./:-]+").fullmatch
 
 
@@ -72,7 +73,7 @@ class Head(Transport, eq=False):
         key = METHODS.get(method, CUSTOM).target
         if key is None:
             return None
-        target = (message.params or NO_PARAMS).name if key == "name" else json.decode(data)["params"].get(key)
+        target = getattr(message.params, key) if key in _DECODED else json.decode(data)["params"].get(key)
         # A target that is no string is refused further on, as an invalid parameter.
         if type(target) is not str or (headers.get(b"mcp-name") == target.encode() and _plain(target)):
             return None

@@ -12,8 +12,8 @@ from ...work.jobs import Job
 from ..values import HttpResponse
 from .common import Common
 from .exchange import Exchange
-from .head import Headers
-from .parsers import SLICE, H11Parser, Opening, Parser, Unreadable, quick_parser
+from .head import Head
+from .parsers import SLICE, H11Parser, Opening, Parser, Unreadable, UsualParser
 from .replies import JSON, Fields, fields_of, refusal
 
 _REASONS = {it.value: it.phrase.encode() for it in HTTPStatus}
@@ -43,7 +43,7 @@ class Opener(Protocol):
 
     @property
     def common(self) -> Common[Job]: ...
-    def open(self, method: str, scheme: str, path: str, query: bytes, headers: Headers) -> Exchange[Job]: ...
+    def exchange_for(self, head: Head) -> Exchange[Job]: ...
 
 
 class HttpChannel:
@@ -57,7 +57,7 @@ class HttpChannel:
         self._refuse = refuse
         # Given a WebSocket's path, query and headers, and the bytes after them. The stream is then its own.
         self.upgrade: Callable[..., None] | None = None
-        self._quick = quick_parser(self._limits.header_size)
+        self._usual = UsualParser(self._limits.header_size)
         self._parser: Parser | None = None  # while a request is arriving
         self._exchange: Exchange[Job] | None = None
         self._outliving: list[Exchange[Job]] = []  # their responses are over, but not their requests
@@ -182,11 +182,12 @@ class HttpChannel:
                 del unread[: re.match(rb"[\r\n]+", unread).end()]  # type: ignore[union-attr]
             if not unread or self._congested or self._over:
                 return []
-            parser = self._quick
-            if parser is None or (opening := parser.read_head(unread)) is None:
+            parser = self._usual
+            if (opening := parser.read_head(unread)) is None:
                 parser = H11Parser(self._limits.header_size)
             self._parser, self._due = parser, self._now + self._limits.header_time
             self._bodiless = self._screening = self._continue = False
+        data: bytes | bytearray = b""
         try:
             if self._exchange is None:
                 if (opening := opening or parser.read_head(unread)) is None:
@@ -194,14 +195,17 @@ class HttpChannel:
                 if (upgrade := self._open(opening, parser.head_size)) is not None:
                     assert isinstance(parser, H11Parser)  # which reads every GET
                     upgrade(parser.rest(unread))
-            while self._parser is not None and not parser.ended and (data := parser.read_body(unread)):
+            while self._parser is not None and not parser.ended:
+                data = parser.read_body(unread)
+                if parser.ended or not data:
+                    break
                 self._take(data)
         except Unreadable as fault:
             why = _INVALID if fault.status == 400 else self._limits.exceeded("header_size", "The head")
             self._cut_off(refusal(fault.status, why))
         if self._exchange is None or self._parser is None:
             return []
-        return self._begin() if parser.ended else self._await_body(self._exchange)
+        return self._begin(self._exchange, data) if parser.ended else self._await_body(self._exchange)
 
     def _await_body(self, exchange: Exchange[Job]) -> list[Job]:
         """The body has not come with the head. So that no stranger's is held, the caller is identified meanwhile."""
@@ -231,7 +235,8 @@ class HttpChannel:
         if chunked and (b"content-length" in headers or not self._chunks):
             self._cut_off(refusal(400, _INVALID))  # a proxy may have read its length otherwise
             return None
-        self._reuse = self._chunks and not self._stopping and b"close" not in headers.get(b"connection", b"").lower()
+        closes = b"connection" in headers and headers[b"connection"].lower().find(b"close") >= 0
+        self._reuse = self._chunks and not self._stopping and not closes
         path, _, query = target.partition(b"?")
         if path[:1] != b"/" and (absolute := _ABSOLUTE.match(path)):
             headers[b"host"], path = absolute[1], absolute[2] or b"/"  # RFC 9112 has the target outrank Host
@@ -247,7 +252,8 @@ class HttpChannel:
         if may_upgrade and self.upgrade and headers.get(b"upgrade", b"").lower() == b"websocket":
             self._parser, self._over = None, True
             return partial(self.upgrade, path.decode(), query, headers)
-        self._exchange = self._endpoint.open(method, self._scheme, path.decode(), query, headers)
+        head = Head(method, self._scheme, path.decode(), query, headers, self._common.guards.auth)
+        self._exchange = self._endpoint.exchange_for(head)
         self._head_size = 0
         if size > _USUAL_HEAD:
             self._head_size = len(target) + sum(len(name) + len(it) + _HEADER_COST for name, it in headers.items())
@@ -267,10 +273,9 @@ class HttpChannel:
         if len(self._body) > self._limits.message_size:
             self._cut_off(self._common.guards.too_large())
 
-    def _begin(self) -> list[Job]:
-        exchange, body, self._parser = self._exchange, bytes(self._body), None
+    def _begin(self, exchange: Exchange[Job], last_part: bytes | bytearray) -> list[Job]:
+        body, self._parser = b"".join((self._body, last_part)), None
         self._body.clear()
-        assert exchange is not None
         exchange.watch(self._wake)
         # The context of this callback may be that of whichever request last wrote to the stream.
         work = exchange.receive(body, self._now, variables=self._common.variables)

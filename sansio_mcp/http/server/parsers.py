@@ -1,5 +1,7 @@
 """From bytes to a request's head and body. The rules on them are `HttpChannel`'s, whichever parser reads them."""
 
+import re
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Protocol
 
@@ -17,6 +19,10 @@ except ImportError:  # the `speed` extra
 SLICE = 64 * 1024
 # Of a Content-Length, as in h11. httptools takes any number of leading zeros, and `int` does not.
 _MOST_DIGITS = 20
+_USUAL_REQUEST = re.compile(rb"POST ([!-~]+) HTTP/1\.1\r\n")
+_PLAIN_VALUE = rb": ([!-~][ -~]*)(?<! )\r\n"
+# Compiling a pattern takes as long as some fifty requests. With these bounds, no client can have much time go on that.
+_WORTH_A_PATTERN, _MOST_NAMES, _LONGEST_NAMES = 100, 40, 1024
 
 
 class Opening(Struct):
@@ -92,61 +98,103 @@ class H11Parser:
         return event
 
 
-class HttptoolsParser:
-    """Reads the usual POST, ten times as fast: its head has come whole, and it states its length.
+class UsualParser:
+    """Reads the usual POST: its head has come whole, and it states its length.
 
-    `read_head` leaves any other request untouched for h11, which so has the last word on what is valid.
+    `read_head` leaves any other request untouched for an H11Parser. One of these reads a connection's requests in turn.
     """
 
     def __init__(self, header_size: int) -> None:
         self.ended, self.head_size = False, 0
         self._limit = header_size
         self._left = 0  # of the body
-        self._fields: Headers = {}
-        self._targets: list[bytes] = []
-        self._callbacks = SimpleNamespace(on_url=self._targets.append, on_header=self._fields.__setitem__)
-        self._parser: httptools.HttpRequestParser | None = None
+        self._layout: _Layout | None = None  # of the last head
 
     def read_head(self, unread: bytearray) -> Opening | None:
-        end = unread.find(b"\r\n\r\n", 0, self._limit)
-        head = unread[: end + 4]
-        # httptools would keep the blanks after a value, and take a target that is not ASCII.
-        if end < 0 or not head.isascii() or b" \r" in head or b"\t" in head:
-            return None
-        parser, self._parser = self._parser or httptools.HttpRequestParser(self._callbacks), None
-        try:
-            parser.feed_data(head)
-            target = b"".join(self._targets)
-            headers = {name.lower(): value for name, value in self._fields.items()}
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            return None
-        finally:
-            self._targets.clear()
-            self._fields.clear()
+        layout = self._layout
         if (
-            not head.startswith(b"POST %b HTTP/1.1\r\n" % target)
-            or head.count(b"\n") != len(headers) + 2  # one is repeated or folded
-            or b"host" not in headers
-            or not 0 < len(headers.get(b"content-length", b"")) <= _MOST_DIGITS
-            or b"transfer-encoding" in headers
-            or b"expect" in headers
+            layout is not None
+            and layout.pattern is not None
+            and (found := layout.pattern.match(unread, 0, self._limit))
         ):
+            target, *values = found.groups()
+            size, headers = found.end(), dict(zip(layout.lowered, values))  # noqa: B905
+        else:
+            size = unread.find(b"\r\n\r\n", 0, self._limit) + 4
+            target, headers = self._parse(bytes(unread[:size]))
+        length = headers.get(b"content-length", b"")
+        if not length.isdigit() or len(length) > _MOST_DIGITS:
             return None
-        del unread[: end + 4]
-        self._parser, self.head_size = parser, end + 4
-        self._left = int(headers[b"content-length"])
+        del unread[:size]
+        self.head_size, self._left = size, int(length)
         self.ended = not self._left
         return Opening("POST", target, b"1.1", headers, False)
 
+    def _parse(self, head: bytes) -> tuple[bytes, Headers]:
+        """The target and the headers. There are none if it is not the usual head."""
+        if (request := _USUAL_REQUEST.match(head)) is None:
+            return b"", {}
+        fields = _fields_by_h11(head) if httptools is None else _fields_by_httptools(head)
+        headers = {name.lower(): value for name, value in fields.items()}
+        if (
+            head.count(b"\n") != len(headers) + 2  # one is repeated or folded, or the head ended sooner
+            or b"host" not in headers
+            or b"transfer-encoding" in headers
+            or b"expect" in headers
+        ):
+            return b"", {}
+        if len(fields) <= _MOST_NAMES and sum(map(len, fields)) <= _LONGEST_NAMES:
+            self._layout = _layout_of(tuple(fields))
+            self._layout.count_use()
+        return request[1], headers
+
     def read_body(self, unread: bytearray) -> bytes | bytearray:
-        assert self._parser is not None
         data = unread[: self._left]
         del unread[: self._left]
-        self._parser.feed_data(data)  # so that it is ready for the next head
         self._left -= len(data)
         self.ended = not self._left
         return data
 
 
-def quick_parser(header_size: int) -> HttptoolsParser | None:
-    return None if httptools is None else HttptoolsParser(header_size)
+class _Layout:
+    """The names of a usual head's headers, in order. A client or a proxy sends the same ones with every request.
+
+    Once they have been parsed often, a head that has these names and plain values is read by one pattern. That takes a
+    third of the time of httptools, and a twentieth of that of h11. No value is kept.
+    """
+
+    def __init__(self, names: tuple[bytes, ...]) -> None:
+        self._names, self._uses = names, 0
+        self.lowered = [name.lower() for name in names]
+        self.pattern: re.Pattern[bytes] | None = None
+
+    def count_use(self) -> None:
+        self._uses += 1
+        if self.pattern is None and self._uses >= _WORTH_A_PATTERN:
+            lines = b"".join(re.escape(name) + _PLAIN_VALUE for name in self._names)
+            self.pattern = re.compile(_USUAL_REQUEST.pattern + lines + rb"\r\n")
+
+
+_layout_of = lru_cache(64)(_Layout)
+
+
+def _fields_by_h11(head: bytes) -> Headers:
+    connection = h11.Connection(h11.SERVER)
+    connection.receive_data(head)
+    try:
+        request = connection.next_event()
+    except h11.RemoteProtocolError:
+        return {}
+    return dict(request.headers.raw_items()) if type(request) is h11.Request else {}
+
+
+def _fields_by_httptools(head: bytes) -> Headers:
+    """Empty where it might not agree with h11, which so has the last word on what is valid."""
+    if not head.isascii() or b" \r" in head or b"\t" in head:  # it would keep the blanks after a value
+        return {}
+    fields: Headers = {}
+    try:
+        httptools.HttpRequestParser(SimpleNamespace(on_header=fields.setdefault)).feed_data(head)
+    except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        return {}
+    return fields
