@@ -52,10 +52,15 @@ class Remote:
         self._turn.put()
 
     def send(self, transport: Transport, request: HttpRequest) -> Operation[Reply]:
-        headers, attempt = {**self._headers, **request.headers}, 0
-        credentials = None if "authorization" in request.headers else self._credentials
-        if credentials is None:
-            return (yield from self._follow(request, headers))
+        headers = {**self._headers, **request.headers} if self._headers else request.headers
+        if self._credentials is None or "authorization" in request.headers:
+            return self._follow(request, headers)
+        return self._authorize(transport, request, headers, self._credentials)
+
+    def _authorize(
+        self, transport: Transport, request: HttpRequest, headers: Mapping[str, str], credentials: Credentials
+    ) -> Operation[Reply]:
+        attempt = 0
         while True:
             # Credentials belong to the URL that the user gave, wherever in its origin the server sends us.
             bare = HttpRequest(request.method, self.url, headers, request.body)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from ..wire import envelope, errors, json, lenient, types
@@ -24,6 +24,8 @@ LISTEN = "subscriptions/listen"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 # Keys of `_meta` that describe whoever sends the request, so the engine puts its own in place of any that it is given.
 OF_ONE_HOP = (envelope.VERSION, envelope.CLIENT_CAPABILITIES, envelope.CLIENT_INFO)
+
+_encode_method = lru_cache(maxsize=64)(json.encode)
 
 
 class ClientConnection(Connection[Call]):
@@ -171,34 +173,33 @@ class ClientConnection(Connection[Call]):
             self._send(call, server.revision)
 
     def _send(self, call: Call, revision: Revision) -> None:
+        """Send a round of one of the caller's calls."""
         call.id = id = self._last_id = self._last_id + 1
         self._sent[id] = call
-        if call.token is None and not call.internal:
+        if call.token is None:
             call.token = f"call-{id}"
             while self._tokens.setdefault(call.token, call) is not call:  # the caller chose this token for another call
                 call.token += "+"
-        meta = call.meta_members
-        if revision.stateless:
-            is_usual = call.capabilities is None and not call.internal and not (meta and _has_log_level(call))
-            meta += self._self_description if is_usual else self._describe(revision, call)
-        if call.token is not None:
-            meta += b'"progressToken":%b,' % json.encode(call.token)
-        head = b'{"jsonrpc":"2.0","id":%d,"method":%b,"params":{' % (id, json.encode(call.method))
-        if meta:
-            parts: envelope.Parts = (head, call.members, call.round_members, b'"_meta":{%b}}}' % meta[:-1])
-        else:
-            parts = (head, (call.members + call.round_members)[:-1], b"}}")
-        self._out.append(Routed("request", parts, call))
+        description = self._self_description
+        if revision.stateless and (call.capabilities is not None or (call.meta_members and _has_log_level(call))):
+            description = _members_of(self._describe(revision, call))
+        head = b'{"jsonrpc":"2.0","id":%d,"method":%b,"params":{' % (id, _encode_method(call.method))
+        tail = b'"_meta":{%b%b"progressToken":%b}}}' % (call.meta_members, description, json.encode(call.token))
+        self._out.append(Routed("request", (head, call.members, call.round_members, tail), call))
 
     def _send_own(
         self, method: str, params: Json, revision: Revision, then: Callable[[Call, Response | McpError], None] | None
     ) -> Call:
         """A request that the engine makes for itself. Its outcome goes to `then`."""
-        call = Call(method, params, self.limits.idle_time, _members_of(params), phase=OPEN, internal=True, owner=then)
-        self._send(call, revision)
+        id = self._last_id = self._last_id + 1
+        call = Call(method, params, self.limits.idle_time, b"", id=id, phase=OPEN, internal=True, owner=then)
+        self._sent[id] = call
+        sent = {**params, "_meta": self._describe(revision)} if revision.stateless else params
+        self._emit("request", envelope.request(id, method, sent), call)
         return call
 
-    def _describe(self, revision: Revision, call: Call | None = None) -> bytes:
+    def _describe(self, revision: Revision, call: Call | None = None) -> Json:
+        """What a 2026 request says of its client, in `_meta`."""
         meta = {
             envelope.VERSION: revision.version,
             envelope.CLIENT_INFO: self.info,
@@ -206,7 +207,7 @@ class ClientConnection(Connection[Call]):
         }
         if self._log_level and not (call and _has_log_level(call)):
             meta[envelope.LOG_LEVEL] = self._log_level
-        return _members_of(meta)
+        return meta
 
     def _capabilities_of(self, call: Call | None) -> Json:
         return self.capabilities if call is None or call.capabilities is None else call.capabilities
@@ -249,7 +250,7 @@ class ClientConnection(Connection[Call]):
         self._drop_handshake()
         self.server = step
         if step.revision.stateless:
-            self._self_description = self._describe(step.revision)
+            self._self_description = _members_of(self._describe(step.revision))
         else:
             self.notify("notifications/initialized")
             if self._log_level and "logging" in step.capabilities:
@@ -275,7 +276,7 @@ class ClientConnection(Connection[Call]):
         """
         self._hint, self._payloads = call, payloads
         try:
-            return super().receive_message(data)
+            return self.receive_parsed(*self.parse(data))
         finally:
             self._hint = self._payloads = None
 
