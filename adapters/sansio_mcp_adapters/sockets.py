@@ -289,6 +289,7 @@ class Server:
         self._serving.stop_soon()
 
     def close(self) -> None:
+        """Close every connection now, and leave the lifespan."""
         self._stack.close()
 
     def __enter__(self) -> Self:

@@ -92,7 +92,9 @@ class Request(Struct, eq=False, gc=False):
         key = METHODS[self.method].target if self.method in METHODS else None
         if key == "name":
             return self.routing.name
-        return self.routing.uri if key == "uri" and self._params is None else key and self.params.get(key)
+        if key == "uri" and self._params is None:  # which spares decoding every parameter
+            return self.routing.uri
+        return None if key is None else self.params.get(key)
 
     @property
     def meta(self) -> Json:

@@ -130,6 +130,7 @@ class ServerConnection(Connection[Request]):
 
     @property
     def open_requests(self) -> list[Request]:
+        """The requests that have not ended."""
         return list(self._open.values())
 
     @property

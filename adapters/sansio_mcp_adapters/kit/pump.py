@@ -114,14 +114,17 @@ class Runtime(ABC):
         raise NotImplementedError
 
     def waiter(self) -> Waiter:
+        """A new Waiter on this loop."""
         raise NotImplementedError
 
     # What it may replace
 
     def time(self) -> float:
+        """The time in monotonic seconds."""
         return monotonic()
 
     def call_soon(self, function: Call) -> object:
+        """Call a function in a later turn of the loop."""
         return self.call_soon_threadsafe(function)
 
     def run_blocking(self, job: Job, finished: Finished) -> None:
@@ -164,6 +167,7 @@ class Runtime(ABC):
         self.call_soon(partial(finished, job))
 
     def pool_for(self, job: Job) -> Pool:
+        """The worker threads for a job that may block."""
         if job.is_handler:
             return self.handlers
         return self.helpers.lane(job.lane) if job.lane else self.helpers
@@ -284,6 +288,7 @@ class Pump:
     # What a wire calls
 
     def connect(self, wire: Wire) -> None:
+        """The wire calls this before anything else."""
         self.wire = wire
         if self._share is not None:
             self._share.measure, self._share.shed = self._held, partial(self.runtime.call_from_thread, self.abort)
@@ -293,6 +298,7 @@ class Pump:
             self.flush()
 
     def received(self, data: bytes) -> None:
+        """Bytes have come from the peer."""
         if not self.closing:
             self.carry_out(self.channel.receive_data(data, self.runtime.time()))
 
@@ -308,6 +314,7 @@ class Pump:
             self._flush_soon()
 
     def lost(self) -> None:
+        """The wire calls this last, however its stream has ended."""
         if not self._lost:
             self._lost = True
             self.runtime.pumps.discard(self)
@@ -325,6 +332,7 @@ class Pump:
         self.carry_out(self.channel.shut_down())
 
     def abort(self) -> None:
+        """Close the stream now, and drop what is unsent."""
         if self.wire is None:
             self.lost()
         elif not self._lost:
