@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property
 from itertools import combinations, count, islice, product
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from msgspec import Struct
+
+from ..lazy import lazy
 from ..wire import uris
 
 T = TypeVar("T")
@@ -13,11 +15,12 @@ Values = dict[str, str | list[str] | dict[str, str]]
 
 _SEGMENTS = re.compile(r"[/?#]")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
+_SUSPECT = re.compile(r"[^\w-]")  # A value with none of these cannot lead out of a directory.
 _FEW_SHELVES = 4  # trying so many is quicker than choosing among them
 _MOST_OMISSIONS = 256  # the ways of leaving out a template's variables that are tried: all, for up to eight
 
 
-class _Variable(NamedTuple):
+class _Variable(Struct, frozen=True):
     name: str
     stops: str  # The characters that it cannot hold. One that can hold "/" spans segments.
     separator: str = ""  # Between the items of an exploded variable.
@@ -44,14 +47,26 @@ class _Run:
         self.literals.append("")
 
     def split(self, text: str) -> list[tuple[_Variable, str]] | None:
+        literals, variables = self.literals, self.variables
+        if not variables:
+            return [] if text == literals[0] else None
+        inner = text.removeprefix(literals[0]).removesuffix(literals[-1])
+        if len(inner) + len(literals[0]) + len(literals[-1]) != len(text):
+            return None
+        if (found := [(variables[0], inner)] if len(variables) == 1 else self._divide(inner)) is None:
+            return None
+        for variable, value in found:
+            if not (value[:1] in ("", "/") if variable.separator == "/" else value):
+                return None
+            for stop in variable.stops:
+                if stop in value:
+                    return None
+        return found
+
+    def _divide(self, text: str) -> list[tuple[_Variable, str]] | None:
         """Works inwards from both ends and leaves the rest to one variable, so it never goes back."""
         literals, count, pivot = self.literals, len(self.variables), self.wide or 0
-        if not count:
-            return [] if text == literals[0] else None
-        start, end = len(literals[0]), len(text) - len(literals[-1])
-        if start > end or not text.startswith(literals[0]) or not text.endswith(literals[-1]):
-            return None
-        values = [""] * count
+        start, end, values = 0, len(text), [""] * count
         for index in range(count - 1, pivot, -1):
             if (at := text.rfind(literals[index], start, max(end - 1, 0))) < 0:
                 return None
@@ -63,16 +78,7 @@ class _Run:
             at = end if at < 0 else at
             values[index], start = text[start:at], at + len(literals[index + 1])
         values[pivot] = text[start:end]
-        found = []
-        for index, variable in enumerate(self.variables):
-            value = values[index]
-            if not (value[:1] in ("", "/") if variable.separator == "/" else value):
-                return None
-            for stop in variable.stops:
-                if stop in value:
-                    return None
-            found.append((variable, value))
-        return found
+        return list(zip(self.variables, values, strict=True))
 
 
 class UriTemplate:
@@ -98,7 +104,7 @@ class UriTemplate:
         # An exploded object takes all the query's other keys.
         self._rest = next((it for it in self._objects if it in self._query and self._query[it].separator), None)
 
-    @cached_property
+    @lazy
     def shortened(self) -> list["UriTemplate"]:
         """This template less each choice of omissible variables. Fewer omissions come first, then later ones."""
         sizes = range(1, len(self.omissible) + 1)
@@ -219,7 +225,7 @@ class UriTemplate:
                 others.append((variable, "&".join(given[name])))
         return others
 
-    @cached_property
+    @lazy
     def _literals(self) -> list[str]:
         return re.split(r"\{[^{}]*\}", self.text)
 
@@ -291,6 +297,8 @@ def _decode(variable: _Variable, text: str) -> str | list[str]:
 
 
 def _refuse_escapes(variable: _Variable, text: str, value: str | list[str]) -> None:
+    if not _SUSPECT.search(text):
+        return
     if "%2f" in text or "%2F" in text:
         raise ValueError(f"{variable.name}: must not hold an encoded '/'")
     for item in [value] if isinstance(value, str) else value:
@@ -321,6 +329,13 @@ class _Entry(NamedTuple):
     text: str  # of the registered template
 
 
+def _by_rank(groups: Iterable[dict[_Rank, _Entry]]) -> list[_Entry]:
+    entries: list[_Entry] = []
+    for group in groups:
+        entries += group.copy().values()
+    return sorted(entries)  # no two have the same rank
+
+
 class _Shelf(NamedTuple):
     """What a URI must have to match any of a group of templates."""
 
@@ -339,6 +354,8 @@ class TemplateIndex(Generic[T]):
         self._lengths: set[int] = set()
         self._values: dict[str, tuple[T, dict[_Rank, _Shelf]]] = {}
         self._numbers = count()
+        self._edition = 0  # changes whenever a template has been added or removed
+        self._in_order: tuple[int, list[_Entry]] = 0, []  # every entry, as of an edition
 
     def add(self, template: UriTemplate, value: T) -> None:
         """Replaces any template with the same text."""
@@ -350,6 +367,7 @@ class TemplateIndex(Generic[T]):
             shelves[rank] = shelf = self._emptiest_shelf(form)
             self._lengths.add(len(shelf.prefix))
             self._shelve(shelf, {rank: _Entry(rank, form, template.text)})
+        self._edition = next(self._numbers)
 
     def _rank(self, form: UriTemplate, whole: UriTemplate) -> _Rank:
         literal = sum(map(len, form._path.literals)) + len(form._fixed) + (form._fragment is not None)
@@ -379,6 +397,7 @@ class TemplateIndex(Generic[T]):
             group.pop(rank, None)
             if not group and (added_meanwhile := self._groups.pop(shelf, {}).copy()):
                 self._shelve(shelf, added_meanwhile)
+        self._edition = next(self._numbers)
 
     def match(self, uri: str) -> tuple[T, Values] | None:
         """Raises ValueError if the best template refuses a value; a looser one is not tried instead."""
@@ -390,10 +409,12 @@ class TemplateIndex(Generic[T]):
         return next(filter(None, map(self._match_as_spelled, others)), None)
 
     def _match_as_spelled(self, uri: str) -> tuple[T, Values] | None:
-        entries: list[_Entry] = []
-        for group in self._groups.copy().values() if len(self._groups) <= _FEW_SHELVES else self._groups_for(uri):
-            entries += group.copy().values()
-        entries.sort()  # no two have the same rank
+        edition, entries = self._in_order
+        if len(self._groups) > _FEW_SHELVES:
+            entries = _by_rank(self._groups_for(uri))
+        elif edition != self._edition:
+            edition = self._edition
+            self._in_order = edition, (entries := _by_rank(self._groups.copy().values()))
         for _, form, text in entries:
             if (values := form._match_escaped(uri)) is not None and (found := self._values.get(text)):
                 return found[0], values
