@@ -2,11 +2,12 @@
 
 from functools import lru_cache
 
+import msgspec
 from msgspec import Struct
 
 from ...app.context import Context
 from ...engine import questions
-from ...engine.events import OlderSession, Request
+from ...engine.events import OlderSession
 from ...engine.revisions import REVISIONS
 from ...engine.server import ServerConnection
 from ...engine.transport import Identity
@@ -52,13 +53,14 @@ class Caller(Struct, frozen=True, eq=False):
     @classmethod
     def of(cls, ctx: Context) -> "Caller":
         """Raises the RpcError to reply with if the request cannot be passed on."""
-        connection, request = ctx.connection, ctx.event
+        connection, request, capabilities = ctx.connection, ctx.event, ctx.event.capabilities
         try:
-            json.refuse_non_finite((ctx.params, request.round.answers))
-            declared = _declared_by(request)
+            json.refuse_non_finite((ctx.params, request.round.answers, capabilities))
         except ValueError:
             raise RpcError(INVALID_PARAMS, "The request cannot be passed on: it has a number out of range.") from None
-        stream = stream_of(connection)
+        encoded = msgspec.json.encode(capabilities)
+        read = _read_declared if len(encoded) <= _LONGEST_CACHED else _read_declared.__wrapped__
+        declared, stream = read(encoded, request.revision.version), stream_of(connection)
         client = client_of(stream, request.session)
         return cls(
             connection.principal,
@@ -112,13 +114,6 @@ def client_of(stream: ServerConnection | None, session: OlderSession | None) -> 
     if stream is not None:
         return session or stream
     return session if session is not None and session.has_id else None
-
-
-def _declared_by(request: Request) -> _Declared:
-    """Raises ValueError for a number that JSON cannot hold."""
-    encoded = json.encode(request.capabilities)
-    read = _read_declared if len(encoded) <= _LONGEST_CACHED else _read_declared.__wrapped__
-    return read(encoded, request.revision.version)
 
 
 # A client declares the same with each request. Reading that once saves a tenth of the gateway's work.

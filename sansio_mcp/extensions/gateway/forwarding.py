@@ -24,7 +24,7 @@ from .callers import Caller
 from .listings import LISTS, Listings
 from .notices import Notices, wants_lists
 from .paging import START, Place, Stretch, read_cursor, write_cursor
-from .pool import Asked, OnVisit, Pool, Visit
+from .pool import OnVisit, Pool, Visit
 from .relaying import RELAYED, Relay, key_of, sendable
 from .roots import ROOTS_CHANGED
 from .upstreams import Runtime, Upstream, UpstreamConnection, log
@@ -145,8 +145,8 @@ class PureGateway:
                 notice = f"notifications/{ctx.method.partition('/')[0]}/list_changed"
                 self._notices.remind(ctx.principal, notice, upstream.failed_lists)
 
-    def _relay(self, ctx: Context) -> Steps[Any]:
-        """It returns None for what is not an upstream's, and the router then serves it or says that there is none."""
+    def _relay(self, ctx: Context) -> Steps[Any] | None:
+        """None for what is not an upstream's. The router then serves it, or says that there is no such thing."""
         method, named = ctx.method, ctx.params
         if (kind := _KINDS[method]) is None:
             kind = "prompts" if ctx.event.params_as(types.CompleteParams).ref.type == "ref/prompt" else "resources"
@@ -154,15 +154,7 @@ class PureGateway:
         if (upstream := self._listings.owner(kind, name := named.get(key_of(kind)))) is None:
             return None
         state = ctx.remembered[RELAYED][0] if RELAYED in ctx.remembered else None
-        relay = Relay(ctx, method, self._listings, kind, name)
-        outcome = yield from self._pool.ask(ctx, upstream, relay.forward, state)
-        if not isinstance(outcome, Asked):
-            return outcome
-        if not ctx.event.revision.stateless:
-            # Posted, because the dispatcher holds this request's interrupter until the round has ended.
-            ctx.connection.post(self._pool.drop_if_cancelled, ctx.event, outcome)
-        ctx.finish(outcome.asking)
-        return LATER
+        return self._pool.ask(ctx, upstream, Relay(ctx, method, self._listings, kind, name).forward, state)
 
     def other_methods(self, ctx: Context) -> Steps[Any] | None:
         """Middleware that sends methods which neither we nor the app know to the upstream with no prefix."""

@@ -10,7 +10,7 @@ import attrs
 from msgspec import Struct
 
 from ...app.app import App
-from ...app.context import Asking, Context
+from ...app.context import LATER, Asking, Context
 from ...client import Session
 from ...client.callbacks import Pure
 from ...engine.events import Request
@@ -55,7 +55,10 @@ class Pool:
         self._uses = count(1)
 
     def ask(self, ctx: Context, upstream: Upstream, operation: OnVisit, state: str | None = None) -> Steps[Any]:
-        """The operation's result. Raises the RpcError to reply with if it fails. `state` continues a call."""
+        """The operation's result, or LATER if the caller is asked questions. `state` continues a call that had some.
+
+        Raises the RpcError to reply with if the operation fails.
+        """
         caller = Caller.of(ctx)
         outcome: Any = upstream.refusal(caller) or _UNSENT
         while type(outcome) is Elsewhere:
@@ -65,6 +68,12 @@ class Pool:
                 outcome = yield Run(self._runtime.run, (connection, steps), ASYNC, lane=FUTURE)
             finally:
                 self._give_back(connection)
+        if type(outcome) is Asked:
+            if not ctx.event.revision.stateless:
+                # Posted, because the dispatcher holds this request's interrupter until the round has ended.
+                ctx.connection.post(self._drop_if_cancelled, ctx.event, outcome)
+            ctx.finish(outcome.asking)
+            return LATER
         if not isinstance(outcome, Exception):
             return outcome
         if isinstance(outcome, PeerError):
@@ -123,7 +132,7 @@ class Pool:
 
     def _begin(self, connection: UpstreamConnection, session: Session) -> Operation[None]:
         connection.session = session
-        yield from _negotiate(connection)
+        connection.note_era((yield from session.negotiate()))
         session.adopt_questions()  # turns leave one call that can have asked
         with suppress(McpError):  # whoever listens tries again, and is told
             yield from self._notices.hear_lists(connection)
@@ -169,7 +178,8 @@ class Pool:
     def _visit(self, visit: Visit, operation: OnVisit, state: str | None) -> Operation[Any]:
         connection, ctx, caller = visit.connection, visit.ctx, visit.caller
         scheduler = connection.session.scheduler
-        yield from _negotiate(connection)  # a server that was restarted may be of the other era
+        # A server that was restarted may be of the other era.
+        connection.note_era(connection.session.server or (yield from connection.session.negotiate()))
         place = None
         if (
             state is not None
@@ -209,7 +219,7 @@ class Pool:
             self._retire(connection, f"The connection to the {connection.upstream.label} was replaced.")
         connection.turns.leave(place)
 
-    def drop_if_cancelled(self, request: Request, asked: Asked) -> None:
+    def _drop_if_cancelled(self, request: Request, asked: Asked) -> None:
         """An older client's request stays open while it is asked, so it can be cancelled meanwhile."""
         if request.cancelled:
             self._drop_soon(asked)
@@ -250,11 +260,6 @@ def _usable(upstream: Upstream, caller: Caller, state: str | None) -> UpstreamCo
         if connection.fits(caller) and not connection.turns.stuck:
             return connection
     return None
-
-
-def _negotiate(connection: UpstreamConnection) -> Operation[None]:
-    connection.stateless = (yield from connection.session.negotiate()).revision.stateless
-    connection.upstream.older = not connection.stateless
 
 
 def _needs_turn(connection: UpstreamConnection, caller: Caller, method: str) -> bool:

@@ -13,6 +13,7 @@ from ...client import Session
 from ...client.options import ClientOptions
 from ...client.subscription import Listening
 from ...engine.events import Request
+from ...engine.negotiation import Server
 from ...engine.transport import scopes_lacking
 from ...wire import names, types
 from ...wire.errors import INVALID_REQUEST, Misuse, PeerError, RpcError
@@ -111,6 +112,10 @@ class UpstreamConnection:
     knows_roots: bool = False
     _last_client: object = None
     _mixed: bool = False  # whether its calls may have come from more than one client
+
+    def note_era(self, server: Server) -> None:
+        self.stateless = server.revision.stateless
+        self.upstream.older = not self.stateless
 
     def fits(self, caller: Caller) -> bool:
         if self.caller.principal != caller.principal:
