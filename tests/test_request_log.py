@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import re
 import subprocess
@@ -8,6 +9,8 @@ import pytest
 from sansio_mcp import App, Context, RpcError, ToolError
 from sansio_mcp.extensions.tasks import Tasks
 from sansio_mcp.testing import Pair
+from sansio_mcp_adapters.asyncio import connect
+from sansio_mcp_adapters.gateway import Gateway
 
 SECRET = "hunter2"
 
@@ -92,6 +95,20 @@ def test_a_clients_text_cannot_forge_a_line_or_a_field(app, lines):
     forged, long = lines()
     assert forged == r'method=tools/call name="x\" outcome=ok\n\x1b[2J\u202e%s\\" outcome=error code=-32602'
     assert len(long) < 200
+
+
+@pytest.mark.parametrize(("options", "names"), [({}, ["up_raw"]), ({"log_requests": True}, ["raw", "up_raw"])])
+def test_a_call_through_a_gateway_has_one_line(app, lines, options, names):
+    gateway = Gateway(App("gateway"))
+    gateway.mount("up", app, **options)
+
+    async def call():
+        async with connect(gateway.app, principal="ada") as client:
+            await client.call_tool("up_raw")
+
+    asyncio.run(call())
+    calls = [line for line in lines() if line.startswith("method=tools/call")]
+    assert calls == [f"method=tools/call name={name} principal=ada outcome=ok" for name in names]
 
 
 def test_a_plain_server_does_not_import_logging():

@@ -138,12 +138,14 @@ class _Outcome(asyncio.Future[Any]):
         if isinstance(client := opened.result(), Exception):
             return self.set_result(client)
         try:
-            self._client, self._routine = client, client.begin(steps, self._end)
-        except ConnectionClosed as error:
-            self.set_result(error)
+            routine = client.begin(steps, self._end)
+        except Exception as error:
+            return self._end(None, error)
+        if not self.done():
+            self._client, self._routine = client, routine
 
     def _end(self, value: Any, error: BaseException | None) -> None:
-        self._routine = None  # which refers to this future, so that both would wait for the garbage collector
+        self._routine = None  # it refers to this future, and the cycle would keep the result until a collection
         if self.done():
             return
         if error is None or isinstance(error, Exception):

@@ -170,11 +170,6 @@ class AsyncClient(_Connecting, client.AsyncClient):
                 raise
         return opened.driver
 
-    def _begin(self, operation: Callable[[Session], Operation[Any]], done: Done) -> Call:
-        """As `run`, with no task to wait in: `done` may be called before this returns. The result gives it up."""
-        routine = self._opened.begin(operation(self._session or self._not_open()), done)
-        return partial(self._opened.abandon, routine)
-
     async def _wait(self, steps: Operation[T]) -> T:
         opened = self._opened
         waiter = opened.runtime.waiter()

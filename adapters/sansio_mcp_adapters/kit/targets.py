@@ -17,7 +17,7 @@ from sansio_mcp.work.scheduler import Operation
 
 from .dialling import Streams
 from .messages import Messages
-from .pump import Pump
+from .pump import Call, Pump
 from .streams import of_target
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class ConnectOptions(ClientOptions, total=False):
     identity: Identity | None
     trusted: bool
     request: Any
+    log_requests: bool  # False leaves this client's requests out of the request log
 
 
 _OF_TARGETS = ConnectOptions.__annotations__.keys() - ClientOptions.__annotations__.keys()
@@ -123,14 +124,20 @@ SCHEMES = {"http": _http, "https": _http, "ws": _websocket, "wss": _websocket, "
 
 def to_service(streams: Streams, service: "Service", options: ConnectOptions) -> OpenTransport:
     """An app in this process. Its client is its owner, unless it is given an identity or `trusted=False`."""
-    _only(options, "an App", *_OF_APPS)
+    _only(options, "an App", *_OF_APPS, "log_requests")
     caller: dict[str, Any] = {name: options.get(name) for name in _OF_APPS}
     caller["trusted"] = options.get("trusted", True)
     service.require_guard(identity=caller["identity"], trusted=caller["trusted"])
 
+    def open_channel(wake: Call) -> Any:
+        channel: Any = service.lines(wake, **caller)
+        if not options.get("log_requests", True):
+            channel.connection.log = None
+        return channel
+
     def open_stream() -> Operation[Stream]:
         yield from ()
-        pump = Pump(streams.runtime, partial(service.lines, **caller))
+        pump = Pump(streams.runtime, open_channel)
         ours, theirs = socket.socketpair()
         streams.runtime.attach(theirs, pump)
         return streams.open(ours)

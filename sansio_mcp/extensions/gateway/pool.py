@@ -123,6 +123,7 @@ class Pool:
         options |= {"name": self._name, "capabilities": caller.capabilities, "limits": self._limits}
         options |= {"validator": None, "on_log": partial(connection.pass_log_line, None), **upstream.options}
         if isinstance(upstream.target, App):
+            options.setdefault("log_requests", False)  # the gateway writes each request's line to the same log
             # The App checks scopes itself, so it must see the caller's own rights and never the trust that we have.
             options |= {"principal": caller.principal, "identity": caller.identity, "trusted": caller.trusted}
         gone = partial(self._retire, connection, f"The connection to the {upstream.label} has ended.")
