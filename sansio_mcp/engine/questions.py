@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ..wire import types
-from ..wire.errors import MISSING_CAPABILITY, RpcError
+from ..wire.errors import INVALID_REQUEST, MISSING_CAPABILITY, RpcError
 from ..wire.types import Json
 from .revisions import Revision, declares
 
@@ -109,6 +109,15 @@ def require(questions: Mapping[str, Json], capabilities: Mapping[str, Any], revi
     if lacking:
         message = f"This request must ask the client a question, and that needs {'; '.join(dict.fromkeys(lacking))}."
         raise RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": required})
+
+
+def needs_session() -> RpcError:
+    """The error for an older client of an endpoint that keeps no sessions, whatever its capabilities are."""
+    return RpcError(
+        INVALID_REQUEST,
+        "This request must ask the client a question. Before revision 2026-07-28 that needs a session, and this server "
+        "keeps no sessions. Use a client of 2026-07-28, or serve without sessions=False (--no-sessions).",
+    )
 
 
 def _features_for(question: Json) -> set[str]:

@@ -395,6 +395,9 @@ class ServerConnection(Connection[Request]):
         return allowed
 
     def _send_error(self, request: Request, error: RpcError, action: str) -> None:
+        session = request.session
+        if error.code == errors.MISSING_CAPABILITY and session and not session.has_id and self.transport.single:
+            error = questions.needs_session()  # Whatever the client declared has been forgotten.
         error = projection.project_error(request.revision, error)
         message = envelope.error(request.id, error.to_wire())
         if self._move(request, action):

@@ -1,14 +1,18 @@
 """`sessions=False`, for platforms that put in a session id of their own."""
 
+import asyncio
 import json
 import queue
 import threading
 
 import pytest
 
-from sansio_mcp import App, Context
+from sansio_mcp import App, Context, McpError
+from sansio_mcp.extensions.tasks import Tasks
 from sansio_mcp.runtime import Service
+from sansio_mcp_adapters import asyncio as on_asyncio
 from sansio_mcp_adapters import threads
+from sansio_mcp_adapters.gateway import Gateway
 from sansio_mcp_adapters.view import view
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "c", "version": "1"}}
@@ -61,3 +65,31 @@ def test_nameless_callers_of_one_tool_share_one_turn_at_the_threads():
 
     first, second = call(), call()
     assert first.errand.owner == second.errand.owner
+
+
+@pytest.mark.parametrize("way", ["directly", "as a task", "through a gateway"])
+def test_an_older_client_is_told_why_it_cannot_be_asked(way):
+    served = asking = App("asking")
+    Tasks(asking)
+
+    @asking.tool(task="required" if way == "as a task" else "optional")
+    def wipe(ctx: Context) -> bool:
+        return ctx.confirm("Sure?")
+
+    if way == "through a gateway":
+        Gateway(served := App("gateway")).mount("", asking)
+
+    async def main():
+        url = asyncio.get_running_loop().create_future()
+        server = asyncio.create_task(on_asyncio.serve(served, 0, sessions=False, ready=url.set_result))
+        try:
+            async with on_asyncio.connect(await url, versions=["2025-11-25"], on_elicit=lambda form: True) as client:
+                with pytest.raises(McpError, match=r"keeps no sessions.*2026-07-28.*sessions=False"):
+                    await client.call_tool("wipe")
+            async with on_asyncio.connect(await url, on_elicit=lambda form: True) as client:
+                assert (await client.call_tool("wipe")).text == "true"
+        finally:
+            server.cancel()
+            await asyncio.wait([server])
+
+    asyncio.run(main())
