@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 
 from sansio_mcp.http.values import HttpRequest
@@ -21,14 +22,16 @@ sys.exit(main())
 
 
 def test_a_clients_callback_page_repeats_nothing_from_its_address():
-    world, pages = World(), []
+    world, pages, browsed = World(), [], threading.Event()
 
     def browse(url):
         redirect = world.visit(url) + "&error=marker&error_description=marker"
         pages.extend(fetch(HttpRequest("GET", it)) for it in (redirect.replace("state=", "state=marker"), redirect))
+        browsed.set()
 
     with suppress(OAuthError):
         world.call(world.client(Browser(open=browse)))
+    assert browsed.wait(10)  # The sign-in can end before the browser has read its last page.
     assert [(page.headers["content-type"][:10], b"marker" in page.body) for page in pages] == [
         ("text/plain", False)
     ] * 2
