@@ -1,29 +1,26 @@
-"""A client's calls on whichever transport it has now: their events, their questions, and reconnection."""
+"""A client's calls on whichever transport it has now: their events, their rounds, and reconnection."""
 
-from collections import deque
 from collections.abc import Callable, Mapping
-from contextvars import Context as Variables
 from contextvars import copy_context
 from functools import partial
 from typing import Any
 
 import msgspec
 
-from ..engine import system
 from ..engine.client import ClientConnection
 from ..engine.events import Call, Cancelled, Error, Event, InputRequired, Notification, Response, StreamChunk
 from ..engine.lifecycle import DONE
 from ..engine.limits import Limits
 from ..engine.negotiation import Server, offers_tasks
-from ..engine.revisions import CUSTOM, METHODS, NOTICES, spoken
+from ..engine.revisions import NOTICES, spoken
 from ..validation import jsonschema_validator
 from ..wire import envelope, types
-from ..wire.errors import INTERNAL_ERROR, ConnectionClosed, McpError, Misuse, PeerError, RpcError
+from ..wire.errors import ConnectionClosed, McpError, PeerError
 from ..work.effects import INLINE, Mode
 from ..work.jobs import Done, Routine
 from ..work.scheduler import Inbox, Operation, Scheduler
-from ..work.timers import Timer
 from . import callbacks
+from .answering import Answering, may_ask
 from .callbacks import InputNeeded
 from .http_values import checked_headers
 from .options import Answerers, Arguments, CallOptions, ClientOptions
@@ -38,22 +35,6 @@ _TYPED_NOTICES: dict[str, tuple[str, type]] = {
     "notifications/progress": ("on_progress", types.Progress),
     "notifications/message": ("on_log", types.LogMessage),
 }
-_NO_OWNER = (
-    "The question does not say which call it is for, and the calls that may have asked it have different callbacks. "
-    "With an older server, give each user a client of their own."
-)
-
-
-class _GivenUp(msgspec.Struct):
-    """A call that timed out or was cancelled. An older server may not have stopped it, so it may still ask."""
-
-    answerers: Mapping[str, Any] | None
-    variables: Variables
-    until: float
-
-
-def _may_ask(call: Call) -> bool:
-    return METHODS.get(call.method, CUSTOM).may_ask
 
 
 def _declaring(own: Answerers, given: Mapping[str, Any] | None, connection: ClientConnection) -> types.Json:
@@ -64,16 +45,9 @@ def _declaring(own: Answerers, given: Mapping[str, Any] | None, connection: Clie
     return callbacks.with_capabilities_for(own, connection.capabilities if given is None else given)
 
 
-def _common(contexts: list[Variables]) -> Variables:
-    """The variables on which several callers agree. A callback that may be for any of them must see no more."""
-    common, absent = Variables(), object()
-    for variable, value in contexts[0].items():
-        if all(other.get(variable, absent) is value for other in contexts):
-            common.run(variable.set, value)
-    return common
-
-
 class Driver:
+    """The state of one client. A runtime starts operations on it, and those make their calls with `request`."""
+
     def __init__(
         self, scheduler: Scheduler, open_transport: OpenTransport, options: ClientOptions, notice_mode: Mode = INLINE
     ) -> None:
@@ -84,29 +58,26 @@ class Driver:
         self.log_level = options.get("log_level") or ("debug" if options.get("on_log") else None)
         self.cache = ResultCache(self.limits.cached_bytes)
         self.tools = ToolCache(options.get("validator", jsonschema_validator))
+        self.answering = Answering(scheduler, options, self.limits)
         self.has_tasks = False  # whether the server offered them when it was last negotiated with
         self.transport: Transport | None = None
-        self.ended: McpError | None = None
-        self.running: set[Routine] = set()
+        self.ended: McpError | None = None  # why no more calls can be made
+        self.running: set[Routine] = set()  # the operations that callers wait for
         self.listens: dict[Ticket, Transport] = {}
-        self.adopts_questions = False
         self._revisions = spoken(options.get("versions"))
         self._variables = copy_context()
         self._server: Server | None = None  # the last that `negotiate` gave
-        self._older_only = False
-        self._first_log_level = self.log_level
+        self._older_only = False  # whether the next connection skips `server/discover`
+        self._connection_log_level = self.log_level  # which it asks for on every request by itself
         self._timeout = options.get("timeout")
-        self._unflushed: Transport | None = None
-        self._answering: dict[InputRequired, Routine] = {}
-        self._parked: dict[str, tuple[Transport, Call, InputRequired, Timer]] = {}
-        self._given_up: deque[_GivenUp] = deque()
+        self._unflushed: Transport | None = None  # it has requests that wait for `flush`
         self._notices = Inbox(scheduler)
         self._telling = scheduler.spawn(self._tell_notices())
 
     # What a runtime calls
 
     def start(self, steps: Operation[Any], done: Done) -> Routine:
-        """It runs in a copy of the current context, whoever resumes it. Follow it with `flush`, now or later."""
+        """Begin an operation, in a copy of the current context. Follow this with `flush`, now or later."""
         self.running.add(routine := Routine(steps, copy_context(), done, group=self.running))
         self.scheduler.step(routine)
         return routine
@@ -122,7 +93,8 @@ class Driver:
                 self.scheduler.cancel(routine, error)
         for ticket in self.listens:
             ticket.put(error)
-        if self._telling not in self._notices.waiting and self.ended is None:  # it may have lost its place for good
+        # The task that tells of notices may have been cut off between two of them, and would never be resumed.
+        if self._telling not in self._notices.waiting and self.ended is None:
             self.scheduler.cancel(self._telling)
             self._telling = self.scheduler.spawn(self._tell_notices(), self._variables)
         if transport is not None:
@@ -130,6 +102,7 @@ class Driver:
             self.scheduler.spawn(transport.close())
 
     def flush(self) -> None:
+        """Send the requests of the operations that have been started, and run whatever can run."""
         transport, self._unflushed = self._unflushed, None
         if transport is not None:
             self.scheduler.soon(transport.flush)
@@ -143,7 +116,7 @@ class Driver:
             ticket.put(error)
         for routine in self.running:
             self.scheduler.cancel(routine, error)
-        yield from self.scheduler.sleep(0)
+        yield from self.scheduler.sleep(0)  # so that the cancellations are sent before the transport closes
         try:
             if transport is not None:
                 yield from transport.close()
@@ -155,10 +128,11 @@ class Driver:
     # Transports
 
     def connected(self) -> Transport:
+        """The transport in use, or else a new one."""
         if self.ended is not None:
             raise ConnectionClosed(self.ended.message)
         if self.transport is None:
-            options, self._first_log_level = self.options, self.log_level
+            options, self._connection_log_level = self.options, self.log_level
             connection = ClientConnection(
                 name=options.get("name", "sansio-mcp"),
                 version=options.get("version", "0"),
@@ -169,7 +143,7 @@ class Driver:
                 result_types=["task", *options.get("result_types", ())],
                 limits=self.limits,
             )
-            self._given_up.clear()
+            self.answering.forget_given_up()
             self.transport = self._open_transport(self, connection)
         return self.transport
 
@@ -190,18 +164,22 @@ class Driver:
             self._server, self.has_tasks = server, offers_tasks(server)
         return server
 
+    # What a transport calls
+
     def retire(self, transport: Transport, error: McpError) -> None:
         if transport is not self.transport:
             return
-        self.transport, negotiated, lost = None, transport.connection.server is not None, type(error) is not Unsent
-        older = not all(revision.stateless for revision in self._revisions.values())
-        self._older_only = older and not (negotiated or lost or self._older_only)
+        self.transport = None
+        negotiated, lost = transport.connection.server is not None, type(error) is not Unsent
+        # Some older servers hang up at `server/discover`, so after that the next try begins with `initialize`.
+        hung_up_at_probe = not (negotiated or lost or self._older_only)
+        self._older_only = hung_up_at_probe and not all(it.stateless for it in self._revisions.values())
         self.interrupt(transport, error)
         if negotiated and lost:
             if not self.options.get("reconnect", True):
                 self.ended = error
             if on_close := self.options.get("on_close"):
-                # Not as background work, which it would cancel by closing the client.
+                # Not spawned: the callback may close the client, which cancels all that was spawned.
                 telling = Routine(callbacks.tell(on_close, error, self.notice_mode), self._variables.copy())
                 self.scheduler.soon(partial(self.scheduler.step, telling))
 
@@ -222,14 +200,14 @@ class Driver:
             elif isinstance(event, StreamChunk | Notification):
                 self._notice(event)
             elif isinstance(event, InputRequired):
-                self._route_question(transport, event)
+                self.answering.route(transport, event)
             elif isinstance(event, Error):
                 if event.call is None:
                     log.warning("The server sent something unusable: %r", event.error.message)
                 elif event.call.owner is not None:  # Ctrl-C can come before a call is given one
                     event.call.owner.put(event.error)
-            elif isinstance(event, Cancelled) and event.request in self._answering:
-                self.scheduler.cancel(self._answering.pop(event.request))
+            elif isinstance(event, Cancelled) and isinstance(event.request, InputRequired):
+                self.answering.withdraw(event.request)
 
     # Notifications
 
@@ -248,6 +226,7 @@ class Driver:
             yield from self.tell((yield self._notices), {})
 
     def tell(self, event: StreamChunk | Notification, options: CallOptions) -> Operation[None]:
+        """Give a notification to its callback in these options, or else in the client's."""
         name, kind = _TYPED_NOTICES.get(event.method, ("on_notification", None))
         function: Any = options.get(name) or self.options.get(name)
         if function is not None:
@@ -267,7 +246,7 @@ class Driver:
         connection, ticket = transport.connection, Ticket(self.scheduler, variables=copy_context())
         if method is None:
             call = connection.negotiate(timeout=self._timeout, now=transport.now())
-        elif not options and self.log_level is self._first_log_level:
+        elif not options and self.log_level is self._connection_log_level:
             call = connection.request(method, params, timeout=self._timeout, now=transport.now())
         else:
             if not _CALL_OPTIONS.issuperset(options):
@@ -296,7 +275,7 @@ class Driver:
         """The parameters with the call's `meta=`, and with its log level if that is not the connection's."""
         meta = options.get("meta")
         level = self.log_level or ("debug" if options.get("on_log") else None)
-        if level is not self._first_log_level and server is not None and server.revision.stateless:
+        if level is not self._connection_log_level and server is not None and server.revision.stateless:
             meta = {envelope.LOG_LEVEL: level, **(meta or {})}
         if not meta:
             return params
@@ -321,143 +300,41 @@ class Driver:
         """Carry a call through all its rounds. With no method, only wait for negotiation."""
         if options and self.connected().connection.server is None and callbacks.answerers_in(options):
             yield from self.negotiate()  # whether they can be used depends on the server's era
-        if self._parked and options.get("state") in self._parked:
-            transport, call = self._unpark(method, params, options)
+        answering = self.answering
+        if answering.parked and options.get("state") in answering.parked:
+            transport, call = answering.resume(method, params, options)
         else:
             transport, call = self.begin(method, params, options)
         transport.connection.expect(expected)
-        over = False
+        keep = False  # whether the call has ended or is parked, and so must not be cancelled on the way out
         try:
             while True:
                 event = yield call.owner
                 if type(event) is Response:
-                    over = True
+                    keep = True
                     return event
                 if type(event) is StreamChunk:
                     yield from self.tell(event, options)
-                elif _may_ask(call) and not self.can_answer(event.questions, options):
-                    over = event.id is not None
-                    state = self._park(transport, call, event) if over else event.state
+                elif may_ask(call) and not answering.can_answer(event.questions, options):
+                    keep = event.id is not None
+                    state = answering.park(transport, call, event) if keep else event.state
                     message = f"{method} needs answers; call again with this error's state= and your answers=."
                     raise InputNeeded(message, event.questions, state)
                 elif event.id is not None:
-                    self._answer_aside(transport, event, options, call.owner, copy_context())
+                    answering.answer_aside(transport, event, options, call.owner, copy_context())
                 else:
                     if not event.questions:
                         yield from self.scheduler.sleep(min(0.01 * 2**call.rounds, 1))  # the server is not ready
-                    transport.connection.provide_input(event, (yield from self.answer(event.questions, options)))
+                    transport.connection.provide_input(event, (yield from answering.answer(event.questions, options)))
                     self.scheduler.soon(transport.flush)
         except PeerError:
-            over = call.phase is DONE  # unless a callback's own call raised it
+            keep = call.phase is DONE  # it is still open if the error is from a call that its callback made
             raise
         except Unsent as error:
             if not retry:
                 # No longer Unsent, or a call whose callback made this one would take it for its own.
                 raise ConnectionClosed(error.message) from None
         finally:
-            if not over:
-                self.abandon(transport, call)
+            if not keep:
+                answering.give_up(transport, call)
         return (yield from self.request(method, params, options, expected, retry=False))
-
-    def abandon(self, transport: Transport, call: Call) -> None:
-        server = transport.connection.server
-        if server and not server.revision.stateless and _may_ask(call):
-            self._drop_lapsed()
-            until = self.scheduler.clock() + self.limits.idle_time
-            self._given_up.append(_GivenUp(call.owner.answerers, call.owner.variables, until))
-        transport.connection.cancel(call)
-        self.scheduler.soon(transport.flush)
-
-    # Questions
-
-    def can_answer(self, questions: Mapping[str, types.Json], options: CallOptions) -> bool:
-        answerers = callbacks.answerers_in(self.options, options)
-        return not options.get("by_hand") and all(callbacks.answerer(answerers, it) for it in questions.values())
-
-    def answer(self, questions: Mapping[str, types.Json], own: Answerers) -> Operation[dict[str, Any]]:
-        answers, answerers = {}, callbacks.answerers_in(self.options, own)
-        for key, question in questions.items():
-            answers[key] = yield from callbacks.answer(answerers, question)
-        return answers
-
-    def _route_question(self, transport: Transport, event: InputRequired) -> None:
-        """An older server's question may name no call. It is answered only if every call that may have asked it,
-        whether open or lately given up, has the same callback for it."""
-        if event.id is None:
-            assert event.call is not None
-            return event.call.owner.put(event)  # type: ignore[no-any-return]
-        self._drop_lapsed()
-        calls = [event.call] if event.call else [it for it in transport.connection.open_calls if _may_ask(it)]
-        askers = [*(call.owner for call in calls), *(self._given_up if event.inferred else ())]
-        answerers = [callbacks.answerers_in(self.options, it.answerers or {}) for it in askers]
-        (question,) = event.questions.values()
-        functions = [callbacks.answerer(it, question) for it in answerers]
-        if any(function != functions[0] for function in functions):
-            log.warning("A question from the server was refused. %s", _NO_OWNER)
-            return transport.connection.refuse_input(event, RpcError(INTERNAL_ERROR, _NO_OWNER))
-        if event.call is None and self.adopts_questions:
-            event.call = max(reversed(calls), key=lambda it: bool(it.owner.waiting), default=None)
-        if event.call is not None:
-            event.call.owner.put(event)
-        else:
-            variables = _common([it.variables for it in askers]) if askers else None
-            self._answer_aside(transport, event, answerers[0] if calls else {}, None, variables)
-
-    def _drop_lapsed(self) -> None:
-        now = self.scheduler.clock()
-        while self._given_up and self._given_up[0].until <= now:
-            self._given_up.popleft()
-
-    def _answer_aside(
-        self,
-        transport: Transport,
-        event: InputRequired,
-        own: Answerers,
-        caller: Inbox | None,
-        variables: Variables | None,
-    ) -> None:
-        """An older server's question is a request of its own, which it may withdraw."""
-
-        def steps() -> Operation[None]:
-            try:
-                transport.connection.provide_input(event, (yield from self.answer(event.questions, own)))
-            except GeneratorExit:
-                raise
-            except BaseException as error:
-                meant = isinstance(error, RpcError) and not isinstance(error, PeerError)
-                masked = RpcError(INTERNAL_ERROR, "The client could not answer.")
-                transport.connection.refuse_input(event, error if meant else masked)  # type: ignore[arg-type]
-                if not meant and caller is not None:
-                    caller.put(error)
-                elif not meant:
-                    log.error("A question from the server could not be answered.", exc_info=error)
-            self._answering.pop(event, None)
-            transport.flush()
-
-        self._answering[event] = self.scheduler.spawn(steps(), variables)
-
-    def _park(self, transport: Transport, call: Call, event: InputRequired) -> str:
-        """An older server keeps the call open while it asks, so only this client can take the next round."""
-        state = f"parked-{system.random(16).hex()}"
-        timer = self.scheduler.after(self.limits.answer_time, partial(self.expire, state))
-        self._parked[state] = transport, call, event, timer
-        return state
-
-    def expire(self, state: str) -> None:
-        if state in self._parked:
-            transport, call, event, _ = self._parked.pop(state)
-            transport.connection.refuse_input(event, RpcError(INTERNAL_ERROR, "Nobody answered in time."))
-            self.abandon(transport, call)
-
-    def _unpark(
-        self, method: str | None, params: Mapping[str, Any] | None, options: CallOptions
-    ) -> tuple[Transport, Call]:
-        state = options.get("state") or ""
-        transport, call, event, timer = self._parked[state]
-        if (method, params or {}) != (call.method, {key: it for key, it in call.params.items() if key != "_meta"}):
-            raise Misuse("This state= belongs to another call; repeat that call's arguments exactly.")
-        transport.connection.provide_input(event, options.get("answers") or {})
-        del self._parked[state]
-        timer.cancel()
-        self.scheduler.soon(transport.flush)
-        return transport, call

@@ -176,15 +176,15 @@ class Session:
 
     def answer(self, questions: Mapping[str, Json], **own: Unpack[Answerers]) -> Operation[dict[str, Any]]:
         """Put questions to these callbacks, or else the client's. The answers have the same keys."""
-        return self._driver.answer(questions, own)
+        return self._driver.answering.answer(questions, own)
 
     def adopt_questions(self) -> None:
         """Give an older server's question that names no call to any call that can carry it. All must be one user's."""
-        self._driver.adopts_questions = True
+        self._driver.answering.adopts = True
 
     def drop_question(self, state: str) -> Operation[None]:
         """End the call that an older server holds open for an `InputNeeded` with this state."""
-        self._driver.expire(tasks.held_in(state))
+        self._driver.answering.expire(tasks.held_in(state))
         if task := tasks.id_in(state):
             self._abandon(task, {})
         yield from ()

@@ -78,7 +78,7 @@ class Listening:
                 self.started.close()
         finally:
             del driver.listens[call.owner]
-            driver.abandon(transport, call)
+            driver.answering.give_up(transport, call)
 
     def _report_everything(self, capabilities: Json) -> None:
         """Anything may have changed while nobody was listening."""

@@ -167,9 +167,9 @@ class Following:
                 questions.check(question)
         except ValueError as error:
             raise InvalidMessage(f"A task's question is malformed: {error}.") from None
-        if not self._driver.can_answer(asked, self._options):
+        if not self._driver.answering.can_answer(asked, self._options):
             raise self._needs(asked, "")
-        yield from self._answer((yield from self._driver.answer(asked, self._options)))
+        yield from self._answer((yield from self._driver.answering.answer(asked, self._options)))
 
     def _answer(self, answers: Json) -> Operation[None]:
         yield from self._persist("tasks/update", {"inputResponses": answers})

@@ -271,7 +271,7 @@ class User:
         """Everything that should be empty once no call is open."""
         yield "operations", self.driver.running
         yield "listens", self.driver.listens
-        yield "questions being answered", self.driver._answering or self.driver._parked
+        yield "questions being answered", self.driver.answering.under_way or self.driver.answering.parked
         for transport in self.transports:
             for name in ("_calls", "_sent", "_tokens", "_listens", "_subscribed", "_asked"):
                 yield name, getattr(transport.connection, name)

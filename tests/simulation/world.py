@@ -221,7 +221,7 @@ class World(logging.Handler):
     def _finish_thinking(self):
         """A question may outlive its call, if its withdrawal was lost. It ends when the user's answer has been sent."""
         sending = any(getattr(it, "_told", None) for user in self.users for it in user.transports)
-        if sending or any(user.driver._answering or user.driver._parked for user in self.users):
+        if sending or any(user.driver.answering.under_way or user.driver.answering.parked for user in self.users):
             self.loop.run(self.loop.now + self.limits.answer_time + 30)
 
     def _empty(self, owners):
