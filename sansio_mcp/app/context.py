@@ -196,10 +196,10 @@ class Context:
         """Send a notification of your own as part of this request. It raises RpcError if too many are unread."""
         if method in ("notifications/progress", "notifications/message"):
             raise Misuse(f"Send {method} with ctx.progress or ctx.log.")
-        connection, fields = self.connection, plain(params)
-        if self.open and not connection.has_room_for(len(json.encode(fields))):
+        connection, encoded = self.connection, json.encode(params)
+        if self.open and not connection.has_room_for(len(encoded)):
             raise RpcError(INTERNAL_ERROR, connection.limits.exceeded("unsent_bytes", "What the client has not read"))
-        connection.post(self._while_open, connection.send_chunk, method, fields)
+        connection.post(self._while_open, connection.send_chunk, method, None if params is None else Raw(encoded))
 
     def close_stream(self) -> None:
         """Let a 2025-11-25 client's HTTP response go; it fetches the rest by resuming. Elsewhere this does nothing."""

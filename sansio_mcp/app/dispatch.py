@@ -14,7 +14,7 @@ from msgspec.json import encode
 from ..engine.budget import LIGHT, Share
 from ..engine.events import Cancelled, Event, Notification, Request
 from ..engine.lifecycle import DONE, OPEN
-from ..engine.revisions import CUSTOM, METHODS
+from ..engine.revisions import METHODS
 from ..engine.server import ServerConnection
 from ..wire import json
 from ..wire.binary import Detached, Encoded
@@ -32,6 +32,7 @@ from .running import on_executor, run_in_time
 
 # The arguments of a longer request can take a tenth of a second to check.
 _LONG = 128 * 1024
+_TARGETED = frozenset(name for name, method in METHODS.items() if method.target is not None)
 # What is left of a request once all that can be done at once has been: an encoded result; None if something else ends
 # it; the call of its handler; or steps. With a generator at each stage, a plain middleware took 9 microseconds, not 4.
 Plan = bytes | None | Run | Steps[bytes | None]
@@ -223,8 +224,7 @@ class Dispatcher:
                 return self._awaited(request, (plan.function, *plan.args), variables, gate)
             return _Reply(plan.mode, (plan.function, *plan.args), variables, gate, True)
         steps = plan if type(plan) is GeneratorType else _follow(plan, ctx)
-        routine = Routine(self._serve(ctx, steps, gate), variables, None, gate)
-        routine.errand = _Errand(connection, request)
+        routine = Routine(self._serve(ctx, steps, gate), variables, gate=gate, errand=_Errand(connection, request))
         self.interrupters[request] = routine.interrupt
         return routine.proceed()
 
@@ -287,8 +287,8 @@ class Dispatcher:
             outcome = _failed(ctx, error)
         finally:
             self.interrupters.pop(request, None)
-        if request.phase is DONE and request.method == "subscriptions/listen":
-            return  # the server has ended it while its middleware was waiting
+        if request.phase is DONE:
+            return  # Something else has ended it while these steps waited, as a server that stops ends a listen.
         if type(outcome) is not bytes and must_record(connection, request, outcome):
             yield from _record_and_reply(connection, request, outcome)
         elif outcome is not None:
@@ -336,7 +336,7 @@ class Dispatcher:
             ctx.seen = self._router.as_registered(ctx.seen, ctx.connection.limits)
         if interceptors := self.interceptors.get(ctx.seen.method):
             layers = layers + [layer for layer, when in interceptors if when is None or when(ctx.seen)]
-        return self._through(iter(tuple(layers)), self._route, ctx)
+        return self._through(iter(layers.copy()), self._route, ctx)
 
     def _through(self, layers: Iterator[Middleware], rest: Rest, ctx: Context) -> Plan:
         for layer in layers:
@@ -382,7 +382,7 @@ class Dispatcher:
                         layer.close()
                         return None
                     # A list is always decoded, since the scope of its cache is settled below.
-                    unread = METHODS.get(ctx.event.method, CUSTOM).target is not None and drops_what_is_sent(layer)
+                    unread = ctx.event.method in _TARGETED and drops_what_is_sent(layer)
                     value = result = None if unread else json.decode(encoded)
                 resume = layer.send
             except GeneratorExit:

@@ -20,6 +20,7 @@ SLEEP: Final = "sleep"
 SMALL: Final = 1024
 # The value of a job that met a full gate, and so has not run.
 HELD: Final = object()
+_EFFECTS = Run, Sleep
 
 
 class CannotAwait(Misuse):
@@ -103,12 +104,12 @@ class Job(Struct, eq=False):
     variables: Variables
     gate: Gate | None = None
     is_handler: bool = False
+    lane: str = ""
     seconds: float = 0.0
     value: Any = None
     error: BaseException | None = None
     _interrupt: Callable[[], object] | None = None
     _interrupted: bool = False
-    lane: str = ""
 
     @property
     def errand(self) -> Errand | None:
@@ -248,13 +249,14 @@ class Routine(Struct, eq=False):
     def proceed(self, value: Any = None, error: BaseException | None = None) -> Job | None:
         """As `step`, with the effect as a job."""
         effect = self.step(value, error)
-        while effect is not None and not isinstance(effect, (Run, Sleep)):
+        while effect is not None and not isinstance(effect, _EFFECTS):
             effect = self.reject()
+        if effect is None:
+            return None
         if isinstance(effect, Run):
             call = (effect.function, *effect.args)
-            self.job = _Step(effect.mode, call, self.variables, self.gate, effect.is_handler, routine=self)
-            self.job.lane = effect.lane
-        elif effect is not None:
+            self.job = _Step(effect.mode, call, self.variables, self.gate, effect.is_handler, effect.lane, routine=self)
+        else:
             self.job = _Step(SLEEP, (nothing,), self.variables, seconds=effect.seconds, routine=self)
         return self.job
 

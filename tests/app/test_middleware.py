@@ -195,3 +195,14 @@ def test_a_yield_that_is_a_statement_is_recognised_on_this_python():
 
     generator = steps()
     assert [drops_what_is_sent(generator) for _ in generator] == [True, False]
+
+
+def test_middleware_that_fails_after_its_request_has_been_finished_sends_nothing_more(app, version):
+    def finish_and_fail(ctx):
+        ctx.finish({"content": []})
+        ctx.connection.run_posted()
+        yield ctx.run(int)
+        raise ToolError("Too late.")
+
+    app.intercept("tools/call", finish_and_fail)
+    assert Pair(app, version=version).call("public").result["content"] == []
