@@ -27,7 +27,7 @@ class Network(Protocol):
 
 def _head(method: str, target: str, headers: Mapping[str, str], size: int) -> bytes:
     """The body is framed by its size, whatever the headers say. Having h11 write a request costs 17 µs more."""
-    fields = {name.lower(): value for name, value in headers.items()}
+    fields = dict(headers) if "".join(headers).islower() else {name.lower(): it for name, it in headers.items()}
     fields.pop("transfer-encoding", None)
     if size or method == "POST" or "content-length" in fields:
         fields["content-length"] = str(size)

@@ -112,7 +112,7 @@ class HttpTransport(Transport):
             # One at a time, or an unsubscribe could overtake the subscribe that follows it.
             posting, slots = self.scheduler.within(self._limits.idle_time, posting), self._own_slot
         yield from self.ready()
-        if slots is not None:
+        if slots is not None and not slots.take_at_once():
             yield slots
         try:
             yield from posting

@@ -62,15 +62,15 @@ def value_at(arguments: Any, path: tuple[str, ...]) -> Any:
 
 def encode(value: Any) -> str:
     """Raises ValueError for a value that no header can stand for."""
+    if isinstance(value, str):
+        if value.isascii() and value.isprintable() and value == value.strip() and not _is_encoded(value):
+            return value
+        return f"=?base64?{binascii.b2a_base64(value.encode(errors='replace'), newline=False).decode()}?="
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, int | float) and abs(value) <= _LARGEST_INTEGER and value == int(value):
         return str(int(value))
-    if not isinstance(value, str):
-        raise ValueError("a value sent as a header is a string, a boolean, or an integer of at most 53 bits")
-    if value.isascii() and value.isprintable() and value == value.strip() and not _is_encoded(value):
-        return value
-    return f"=?base64?{binascii.b2a_base64(value.encode(errors='replace'), newline=False).decode()}?="
+    raise ValueError("a value sent as a header is a string, a boolean, or an integer of at most 53 bits")
 
 
 def matches(header: str | None, value: Any) -> bool:

@@ -67,13 +67,20 @@ class _Channel:
             self.received.close(LimitExceeded("What the server has not read exceeds Limits.queued_bytes."))
 
 
+class _Pump(Pump):
+    def received(self, data: bytes) -> None:
+        """What a client reads leads to no job, and its transport writes for itself, so there is nothing to flush."""
+        if not self.closing:
+            self.channel.receive_data(data, 0)
+
+
 class PumpedStream:
     """A client's stream as its transport sees it."""
 
     def __init__(self, runtime: Runtime, scheduler: Scheduler, close_time: float) -> None:
         self._scheduler, self._close_time = scheduler, close_time
         self._channel = _Channel(scheduler)
-        self.pump = Pump(runtime, lambda wake: self._channel, hears_out=True)
+        self.pump: Pump = _Pump(runtime, lambda wake: self._channel, hears_out=True)
 
     @property
     def quiet(self) -> bool:
