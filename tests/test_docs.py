@@ -6,8 +6,8 @@ import subprocess
 import sys
 import tomllib
 
-import attrs
 import pytest
+from msgspec import structs
 
 from sansio_mcp import Limits
 from sansio_mcp.engine.lifecycle import TRANSITIONS
@@ -57,7 +57,7 @@ def test_the_changelog_begins_with_the_packages_version():
 
 def test_every_limit_is_documented():
     documented = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "limits.md").read_text("utf-8"), re.MULTILINE)
-    assert sorted(documented) == sorted(attrs.fields_dict(Limits))
+    assert sorted(documented) == sorted(Limits.__struct_fields__)
 
 
 def test_each_limit_is_documented_with_its_default():
@@ -65,7 +65,8 @@ def test_each_limit_is_documented_with_its_default():
     rows = re.findall(
         r"^\| `(\w+)` \| ([\d,.]+) ?(\w*) \|", (ROOT / "docs" / "limits.md").read_text("utf-8"), re.MULTILINE
     )
-    assert {name: float(number.replace(",", "")) * units[unit] for name, number, unit in rows} == attrs.asdict(Limits())
+    stated = {name: float(number.replace(",", "")) * units[unit] for name, number, unit in rows}
+    assert stated == structs.asdict(Limits())
 
 
 def test_each_adapter_is_within_a_tenth_of_its_stated_size():

@@ -16,8 +16,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from unittest.mock import Mock, patch
 
-import attrs
 import pytest
+from msgspec import structs
 
 from sansio_mcp import App, ClientConnection, ConnectionClosed, Context, Limits, McpError, ServerConnection
 from sansio_mcp.auth import Identity, WebRedirect
@@ -77,7 +77,7 @@ def attempt(function, *args, **options):
 
 
 def site(limits):
-    return Site(**attrs.asdict(limits))
+    return Site(**structs.asdict(limits))
 
 
 # The engine
@@ -811,4 +811,4 @@ def test_what_is_just_past_a_limit_is_not_and_any_error_names_it(name):
 
 def test_every_limit_has_a_case_and_a_row_in_the_manual():
     rows = [line.split("`")[1] for line in (ROOT / "docs/limits.md").read_text().splitlines() if line.startswith("| `")]
-    assert sorted(EDGES) == sorted(attrs.fields_dict(Limits)) == sorted(rows)
+    assert sorted(EDGES) == sorted(Limits.__struct_fields__) == sorted(rows)

@@ -1,5 +1,6 @@
 """The server's side: resource metadata (RFC 9728), verifying bearer tokens, and their challenges (RFC 6750)."""
 
+import dataclasses
 import logging
 import math
 import re
@@ -301,13 +302,13 @@ class PureResourceServer:
                 body = encode({"error": error.code, "error_description": error.message})
                 return HttpResponse(503, {**_JSON, "retry-after": str(math.ceil(self.limits.key_retry_time))}, body)
             scopes = with_implied(identity.scopes, self.implies)
-            identity = attrs.evolve(identity, principal=principal, mounted=False, scopes=scopes)
+            identity = dataclasses.replace(identity, principal=principal, mounted=False, scopes=scopes)
             if until > self.clock():
                 if len(self._verified) >= self.limits.verified_tokens:
                     self._forget_tokens()
                 self._verified[fingerprint] = identity, until
         if mounted:
-            identity = attrs.evolve(identity, mounted=True)
+            identity = dataclasses.replace(identity, mounted=True)
         return self.permit(identity, frozenset(self.scopes)) or identity
 
     def permit(self, identity: Identity, scopes: frozenset[str]) -> HttpResponse | None:

@@ -1,16 +1,16 @@
 """Every bound on what a peer can make us hold or wait for. docs/limits.md describes each."""
 
-import attrs
+from msgspec import Struct, structs
 
 MIB = 1024 * 1024
 
 
-@attrs.frozen(kw_only=True)
-class Limits:
+# A Struct, since importing attrs and making a class of so many fields would be a seventh of a server's start.
+class Limits(Struct, frozen=True, kw_only=True):
     """Every bound on what a peer can make this side hold or wait for. Sizes are in bytes and times in seconds.
 
     Give only those that you want changed, as in `App("shop", limits=Limits(threads=100))`. An error that a limit causes
-    names its field.
+    names its field. Left out, `result_size` is 10 MB, or `message_size` if that has been raised.
     """
 
     # One connection, on either side
@@ -27,9 +27,7 @@ class Limits:
 
     # A server's handlers, and their questions
     # The TypeScript SDK drops a stdio server that sends it over 10 MiB. Raising message_size raises this with it.
-    result_size: int = attrs.Factory(
-        lambda limits: limits.message_size if limits.message_size > 16 * MIB else 10_000_000, takes_self=True
-    )
+    result_size: int = None  # type: ignore[assignment]
     threads: int = 40
     rounds: int = 100
     answer_time: float = 900.0
@@ -109,6 +107,11 @@ class Limits:
 
     # An existing API as tools
     api_schema_size: int = 64 * 1024
+
+    def __post_init__(self) -> None:
+        if self.result_size is None:
+            size = self.message_size if self.message_size > 16 * MIB else 10_000_000
+            structs.force_setattr(self, "result_size", size)
 
     def exceeded(self, name: str, what: str) -> str:
         """The text of the error for a limit, which always names it."""

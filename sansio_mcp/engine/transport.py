@@ -1,9 +1,9 @@
 """Who is at the other end of a server's connection, and which tools that lets them call."""
 
 from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-import attrs
 from msgspec import Struct
 
 from ..wire.errors import INVALID_REQUEST, Misuse, RpcError
@@ -16,15 +16,15 @@ if TYPE_CHECKING:
 CALLERS_SCOPES = "sansio-mcp/callers-scopes"
 
 
-@attrs.frozen
+@dataclass(frozen=True)
 class Identity:
     """A caller whose credentials have been verified: their `principal`, their `scopes` and their token's `claims`."""
 
     principal: str
     scopes: frozenset[str] = frozenset()
-    claims: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    claims: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # Whether the request came under a path prefix. `Guard.permit` needs to know, and is not shown the request.
-    mounted: bool = attrs.field(default=False, kw_only=True, eq=False, repr=False)
+    mounted: bool = field(default=False, kw_only=True, compare=False, repr=False)
 
 
 class Caller(Struct, frozen=True):
@@ -71,7 +71,7 @@ def caller_of(user: object, identity: Identity | None = None) -> Caller:
     if not isinstance(scopes, frozenset | set | list | tuple):
         raise Misuse(f"An Identity's scopes are a set of strings, not {type(scopes).__name__}.")
     if principal != user.principal or not isinstance(scopes, frozenset):
-        user = attrs.evolve(user, principal=principal, scopes=frozenset(scopes))
+        user = replace(user, principal=principal, scopes=frozenset(scopes))
     return Caller(principal, user)
 
 

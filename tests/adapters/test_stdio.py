@@ -115,7 +115,8 @@ def test_run_keeps_earlier_prints_off_stdout_and_imports_little(tmp_path):
     environment = {key: it for key, it in os.environ.items() if not key.startswith(("PYTHONUNBUFFERED", "COVERAGE_"))}
     with Child([sys.executable, tmp_path / "server.py"], env=environment) as child:
         loaded = set(child.result("modules")["structuredContent"])
-        assert not loaded & {"asyncio", "cbor2", "h11", "jsonschema_rs", "socket", "ssl", "sansio_mcp.engine.client"}
+        unused = {"asyncio", "attrs", "cbor2", "h11", "jsonschema_rs", "socket", "ssl", "sansio_mcp.engine.client"}
+        assert not loaded & unused
         assert child.stderr == "early\n"
 
 

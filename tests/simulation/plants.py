@@ -2,7 +2,7 @@
 
 import copy
 
-import attrs
+from msgspec import structs
 from msgspec.structs import replace
 
 from sansio_mcp import ConnectionClosed
@@ -56,7 +56,7 @@ def state_never_expires(patch):
     @around(patch, rounds, "resume")
     def with_all_the_time(resume, settings, *args):
         patient = copy.copy(settings)
-        patient.limits = attrs.evolve(settings.limits, answer_time=1e6)
+        patient.limits = structs.replace(settings.limits, answer_time=1e6)
         return resume(patient, *args)
 
 

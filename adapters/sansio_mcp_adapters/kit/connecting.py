@@ -7,7 +7,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
-import attrs
+from msgspec import structs
 
 from sansio_mcp import ConnectionClosed, Limits, client, types
 from sansio_mcp.client import Session
@@ -57,7 +57,7 @@ class Opened(Generic[R]):
         own = options.get("limits") or Limits()
         # An App in this process runs on the same runtime, and its own limits bound its handlers.
         limits = target.settings.limits if targets.is_app(target) else own
-        self.runtime = runtime = make_runtime(attrs.evolve(limits, unsent_bytes=own.queued_bytes))
+        self.runtime = runtime = make_runtime(structs.replace(limits, unsent_bytes=own.queued_bytes))
         # With no bound, because a callback may wait on the client, and that on another callback.
         runtime.helpers = Pool(UNBOUNDED)
         self.streams = Streams(runtime, own.close_time)

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from typing import Any, TypeVar
 
 import attrs
+from msgspec import structs
 
 from sansio_mcp.auth.urls import Zone, parse
 from sansio_mcp.client.http1 import Http1Pool
@@ -64,7 +65,8 @@ def fetch(request: HttpRequest, limits: Limits | None = None) -> HttpResponse:
     url, limits = parse(request.url), limits or Limits()
     deadline = math.inf
     if request.reply_size is not None:
-        limits, deadline = attrs.evolve(limits, message_size=request.reply_size), time.monotonic() + limits.issuer_time
+        limits = structs.replace(limits, message_size=request.reply_size)
+        deadline = time.monotonic() + limits.issuer_time
 
     def exchange(network: Network) -> Steps[HttpResponse]:
         pool = Http1Pool(Scheduler(nothing, time.monotonic), network, limits)
@@ -73,7 +75,7 @@ def fetch(request: HttpRequest, limits: Limits | None = None) -> HttpResponse:
 
     try:
         with _Sockets(deadline) as sockets:
-            patience = attrs.evolve(limits, idle_time=limits.issuer_time)
+            patience = structs.replace(limits, idle_time=limits.issuer_time)
             network = Network(sockets, patience, None, proxy=url.zone is not Zone.LOOPBACK)
             return result_of(exchange(network), "A request to an issuer")
     except TimeoutError:

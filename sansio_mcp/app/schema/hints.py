@@ -9,7 +9,6 @@ from functools import lru_cache
 from types import FrameType, SimpleNamespace, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
-import attrs
 import msgspec
 
 EMPTY: Any = inspect.Parameter.empty
@@ -176,7 +175,7 @@ def fields(annotation: Any, *, output: bool) -> Iterator[Field]:
 
 def _declared(cls: Any, output: bool) -> Iterator[tuple[str, Field]]:
     def field(name: str, key: str, default: Any = EMPTY, made: bool = False, annotation: Any = Any) -> Field:
-        absent = made or any(default is mark for mark in (EMPTY, msgspec.NODEFAULT, dataclasses.MISSING, attrs.NOTHING))
+        absent = made or any(default is mark for mark in (EMPTY, msgspec.NODEFAULT, dataclasses.MISSING))
         return Field(name, key, annotation, EMPTY if absent else default, optional=made or not absent)
 
     if issubclass(cls, msgspec.Struct):
@@ -192,10 +191,13 @@ def _declared(cls: Any, output: bool) -> Iterator[tuple[str, Field]]:
                 made = item.default_factory is not dataclasses.MISSING
                 yield item.name, field(item.name, item.name, item.default, made)
     elif hasattr(cls, "__attrs_attrs__"):
+        from attrs import NOTHING
+
         for each in cls.__attrs_attrs__:
             if not each.name.startswith("_") if output else each.init:
                 name = each.name if output else each.alias
-                yield each.name, field(name, name, each.default, hasattr(each.default, "factory"), each.type or Any)
+                default = EMPTY if each.default is NOTHING else each.default
+                yield each.name, field(name, name, default, hasattr(each.default, "factory"), each.type or Any)
     elif is_typed_dict(cls):
         for name in cls.__annotations__:
             yield name, field(name, name, made=name not in cls.__required_keys__)
