@@ -132,9 +132,11 @@ class SessionExchange(Exchange[Work]):
     # Receiving
 
     def _take(self, body: bytes, verdict: Caller | HttpResponse) -> list[Work]:
-        relay, id = self._relay, self.head.text(b"mcp-session-id")
-        is_stateless = self.head.text(b"mcp-protocol-version") in self.connection.settings.stateless
-        if relay is None or relay.resting or id is None or is_stateless or isinstance(verdict, HttpResponse):
+        relay = self._relay
+        if relay is None or relay.resting or isinstance(verdict, HttpResponse):
+            return super()._take(body, verdict)
+        id = self.head.text(b"mcp-session-id")
+        if id is None or self.head.text(b"mcp-protocol-version") in self.connection.settings.stateless:
             return super()._take(body, verdict)
         patience = self.connection.limits.session_wait_time * (1 if self._sessions.knows(id) else STRANGER)
         self._pending = _Pending(body, verdict, patience)

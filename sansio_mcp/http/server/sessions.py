@@ -113,7 +113,9 @@ class Sessions:
     def enter(self, id: str, principal: str | None, exchange: Member) -> OlderSession | None:
         """The session, or None if there is no such one for this principal. The exchange must `leave` it."""
         text, _, digest = id.rpartition(".")
-        if len(id) > _LONGEST_ID or digest != _digest(text, principal):
+        # An id that is held for this principal has passed before. The digest is a tenth of a call's time.
+        is_known = (held := self._held.get(id)) is not None and held.share.owner == principal
+        if not is_known and (len(id) > _LONGEST_ID or digest != _digest(text, principal)):
             return None
         with self._lock:
             held = None if digest in self._ended else self._held.get(id) or self._read(id, principal)
