@@ -37,6 +37,10 @@ class InputNeeded(LocalError):
         self.state = state
 
 
+class UndeclaredCallback(MissingCapability):
+    """A call has a callback that an older server was never told of. It is the host's mistake, and nothing was sent."""
+
+
 def answerers_in(*options: Mapping[str, Any]) -> Answerers:
     """The answering callbacks among these options. Later ones take the place of earlier ones."""
     return cast(Answerers, {name: given[name] for given in options for name in _DECLARES if given.get(name)})
@@ -60,7 +64,7 @@ def require_declared(answerers: Answerers, declared: Json, revision: Revision) -
         name, parts = _DECLARES[option]
         capability = f"{name}.{next(iter(parts))}" if name == "elicitation" else name
         if capability in revision.features and not can(declared, revision, capability):
-            raise MissingCapability(
+            raise UndeclaredCallback(
                 f"A {revision.version} server learns what a client can answer only when it connects. "
                 f"To give a call {option}=, give connect() an {option}= too, or capabilities={ {name: parts} }."
             )

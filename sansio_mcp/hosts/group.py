@@ -23,15 +23,7 @@ from ..client.transport import log
 from ..engine.limits import Limits
 from ..engine.revisions import declares
 from ..wire import types
-from ..wire.errors import (
-    INVALID_PARAMS,
-    ConnectionClosed,
-    InvalidMessage,
-    McpError,
-    Misuse,
-    RequestTimeout,
-    RpcError,
-)
+from ..wire.errors import INVALID_PARAMS, ConnectionClosed, McpError, Misuse, RequestTimeout, RpcError
 from ..wire.names import Names
 from ..work.jobs import Done, Routine
 from ..work.scheduler import Inbox, Operation, Scheduler
@@ -173,19 +165,19 @@ class Group:
 
         A mistake of the host's own, as in a callback, raises.
         """
+        if call.problem is not None:
+            return _failed(call.problem)
         try:
             return (yield from self.call_tool(call.name, call.arguments, **options))
-        except InputNeeded:
-            raise
-        except (RpcError, InvalidMessage, RequestTimeout, UnsendableArgument) as error:
-            text = error.message
-        except Misuse:
+        except (RpcError, UnsendableArgument) as error:
+            return _failed(error.message)
+        except (InputNeeded, Misuse, callbacks.UndeclaredCallback):
             raise
         except McpError as error:
             # Its text may hold an address or the server's stderr, which is not for a model's provider to see.
             log.warning("The call of %r failed. %s", call.name, error)
-            text = f"The server {self.server_of(call.name)!r} failed ({error.code}), so the outcome is unknown."
-        return types.CallToolResult([types.TextContent(text)], None, True)
+            server = self.server_of(call.name)
+            return _failed(f"The server {server!r} failed ({error.code}), so the outcome is unknown.")
 
     def run_on(self, member: Member, steps: Operation[T]) -> Operation[T]:
         """Run an operation of one server's session, and wait for it here."""
@@ -274,6 +266,10 @@ class Group:
     def _changed(self, member: Member) -> Operation[None]:
         if self._on_change is not None and member.driver is not None:
             yield from callbacks.tell(self._on_change, member.name, member.driver.notice_mode)
+
+
+def _failed(text: str) -> types.CallToolResult:
+    return types.CallToolResult([types.TextContent(text)], None, True)
 
 
 def _all_closed(endings: Iterable[Inbox]) -> Operation[None]:

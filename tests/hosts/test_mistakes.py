@@ -2,9 +2,9 @@
 
 import pytest
 
-from sansio_mcp import App, Context, Misuse
+from sansio_mcp import App, Context, MissingCapability, Misuse
 from sansio_mcp.hosts import AnthropicTools, ChatTools, GeminiTools, ResponsesTools
-from sansio_mcp_adapters.threads import connect_all
+from sansio_mcp_adapters.threads import connect, connect_all
 from sansio_mcp_pytest.adapters import Adapter
 
 RESPONSES = {
@@ -68,3 +68,17 @@ def test_what_a_model_writes_and_no_request_can_hold_is_told_to_it(arguments):
     with serving as url, connect_all({"cloud": url}) as servers:
         result = servers.answer(AnthropicTools(servers.list_tools()).call("cloud_run", arguments))
     assert result.is_error and "cannot be sent" in result.text
+
+
+def test_a_callback_that_an_older_server_was_not_told_of_is_raised_to_the_host():
+    app = App("files", versions=["2025-11-25"])
+    app.tool(lambda: "ran", name="run")
+    with connect_all({"files": app}) as servers:
+        call = ChatTools(servers.list_tools()).call("files_run", "{}")
+        with pytest.raises(MissingCapability, match="capabilities="):
+            servers.answer(call, on_elicit=lambda server, form: True)
+
+
+def test_a_client_is_not_taken_for_a_server_that_is_down():
+    with pytest.raises(Misuse, match="'files' is a client"):
+        connect_all({"files": connect(App("files"))})

@@ -66,6 +66,16 @@ def test_the_model_is_told_of_a_server_that_hangs_up(app):
         assert servers.answer(call).text == "done"
 
 
+@pytest.mark.parametrize(("fault", "code"), [("drop", "timeout"), ("garble", "invalid_message")])
+def test_the_model_is_told_that_a_call_whose_reply_was_lost_may_have_run(fault, code, version, caplog):
+    flaky = scripted(version=version)
+    getattr(flaky, fault)("tools/call")
+    with connect_all({"flaky": flaky}) as servers:
+        result = servers.answer(AnthropicTools(servers.list_tools()).call("flaky_work", {}))
+    assert (result.is_error, result.text) == (True, f"The server 'flaky' failed ({code}), so the outcome is unknown.")
+    assert "The call of 'flaky_work' failed" in caplog.text
+
+
 def test_any_pair_may_raise_its_handlers_errors(app):
     pairs = {"a": scripted(), "b": Pair(app, raise_errors=True)}
     with connect_all(pairs) as servers, pytest.raises(KeyError, match="inside"):

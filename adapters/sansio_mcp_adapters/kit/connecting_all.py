@@ -107,11 +107,16 @@ def _plan(source: Source, options: AllOptions) -> _Plan:
 
 
 def _entry(name: str, target: Any) -> Entry:
-    """Two likely mistakes are raised at once, since in `failures` they would look like a server that is down."""
+    """Likely mistakes are raised at once, since in `failures` they would look like a server that is down."""
     if isinstance(target, Mapping):
         raise Misuse(
             f"{name!r} is a dict, as in a config file. Give connect_all() the path of that file, or give each name "
             "a command as a list or a URL, with its env= or headers= in per_server=."
+        )
+    if isinstance(target, AsyncClient | BlockingClient):
+        raise Misuse(
+            f"{name!r} is a client, and connect_all() makes its own. Give it what connect() takes, with the options "
+            "in per_server=. A client from connect_messages() cannot join; use it beside the others."
         )
     if type(target).__module__.startswith("sansio_mcp.testing."):
         raise Misuse(
