@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ..wire.binary import Payloads
 from ..wire.envelope import Envelope, Malformed, Parts, decode_envelope, oversized, parse
-from ..wire.errors import LimitExceeded, McpError, RpcError
+from ..wire.errors import LimitExceeded, McpError, Misuse, RpcError
 from ..wire.lines import LineReader
 from .events import Event
 from .limits import Limits
@@ -86,7 +86,7 @@ class Connection(ABC, Generic[Owner]):
     def parse(self, data: bytes | str) -> tuple[Envelope | Malformed | None, bytes]:
         """The first half of `receive_message`, for a transport that must look before it delivers."""
         if type(data) is not bytes:
-            data = data.encode(errors="surrogatepass") if isinstance(data, str) else bytes(data)
+            data = _as_bytes(data)
         if len(data) > self.limits.message_size:
             return oversized(data, self.limits.message_size), data
         if len(data) > LARGE and (refusal := self._screen(data)) is not None:
@@ -146,3 +146,12 @@ class Connection(ABC, Generic[Owner]):
 
 def error_for(malformed: Malformed) -> McpError:
     return LimitExceeded(malformed.reason) if malformed.limit else RpcError(malformed.code, malformed.reason)
+
+
+def _as_bytes(message: bytes | str) -> bytes:
+    if isinstance(message, str):
+        return message.encode(errors="surrogatepass")
+    try:
+        return bytes(memoryview(message))
+    except TypeError:
+        raise Misuse(f"receive_message() takes one message as text or bytes, not {type(message).__name__}.") from None

@@ -73,6 +73,22 @@ def test_messages_carry_concurrent_calls_progress_and_cancellation_and_end_at_a_
     assert stopped == [1, 2]
 
 
+@pytest.mark.parametrize("runtime", ["asyncio", "anyio"])
+def test_a_receive_that_its_own_library_cancels_ends_the_connection(runtime):
+    def receive():
+        future = asyncio.get_running_loop().create_future()
+        future.cancel()
+        return future
+
+    async def main():
+        async with asyncio.timeout(20):
+            await adapter(runtime).serve_messages(make_app(), receive, print)
+            with pytest.raises(ConnectionClosed):
+                await adapter(runtime).connect_messages(receive, lambda text: None).open()
+
+    asyncio.run(main())
+
+
 def test_messages_on_threads_may_span_lines_and_are_all_answered_at_their_end():
     sent = []
     messages = iter([json.dumps(json.loads(raw.call("add", 1, **TWO)), indent=1), "", '"a\nb"', None])

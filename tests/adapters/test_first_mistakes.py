@@ -1,11 +1,12 @@
 """What a newcomer gets wrong with a transport or the command, and what they are told."""
 
 import asyncio
+import queue
 from importlib.metadata import version
 
 import pytest
 
-from sansio_mcp import App, Misuse
+from sansio_mcp import App, ClientConnection, ConnectionClosed, Misuse
 from sansio_mcp.app.http import endpoint_of
 from sansio_mcp_adapters import anyio as on_anyio
 from sansio_mcp_adapters import asyncio as on_asyncio
@@ -53,6 +54,34 @@ def test_an_event_loop_names_the_fix_for_a_plain_receive(caplog):
 def test_a_message_that_is_decoded_already_is_named_in_the_log(caplog):
     threads.serve_messages(App("calc"), lambda: {"jsonrpc": "2.0", "id": 1, "method": "ping"}, print)
     assert "as text or bytes, or None at the end, not dict" in caplog.text
+
+
+@pytest.mark.parametrize("message", [{"jsonrpc": "2.0"}, [b"peer", b"{}"], 7, None])
+def test_the_engine_names_what_is_no_message(message):
+    for connection in App("calc").connection(), ClientConnection(name="host", version="1"):
+        with pytest.raises(Misuse, match=f"as text or bytes, not {type(message).__name__}"):
+            connection.receive_message(message)
+
+
+def test_a_client_whose_send_fails_at_once_does_not_blame_the_server():
+    down = queue.Queue()
+    with pytest.raises(ConnectionClosed, match="send raised TypeError"):
+        threads.connect_messages(down.get, memoryview).open()
+    down.put(None)
+
+
+def test_a_client_whose_receive_fails_later_does_not_blame_the_server():
+    async def main():
+        up, down = asyncio.Queue(), asyncio.Queue()
+        server = asyncio.create_task(on_asyncio.serve_messages(App("calc"), up.get, down.put))
+        async with on_asyncio.connect_messages(down.get, up.put) as client:
+            down.put_nowait({})
+            with pytest.raises(ConnectionClosed, match=r"receive raised .* not dict"):
+                await client.request("acme/any")
+        up.put_nowait(None)
+        await server
+
+    asyncio.run(main())
 
 
 def test_the_command_tells_its_version(capsys):

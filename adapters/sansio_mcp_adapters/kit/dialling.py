@@ -21,9 +21,13 @@ class Streams:
         self.latest: Pump | None = None
 
     def open(self, ends: "Stream | AsyncFunctions | Messages") -> "PumpedStream":
-        stream = PumpedStream(self.runtime, self.scheduler, self._close_time)
+        if isinstance(ends, Messages):
+            stream: PumpedStream = _MessageStream(self.runtime, self.scheduler, self._close_time, ends)
+            ends = ends.stream_for(stream.pump)
+        else:
+            stream = PumpedStream(self.runtime, self.scheduler, self._close_time)
         self.latest = stream.pump
-        attach(ends.stream_for(stream.pump) if isinstance(ends, Messages) else ends, stream.pump)
+        attach(ends, stream.pump)
         return stream
 
 
@@ -106,3 +110,17 @@ class PumpedStream:
 
     def abort(self) -> None:
         self.pump.abort()
+
+
+class _MessageStream(PumpedStream):
+    """When the user's own `receive` or `send` fails, the calls' error says so, and does not blame the server."""
+
+    def __init__(self, runtime: Runtime, scheduler: Scheduler, close_time: float, messages: Messages) -> None:
+        super().__init__(runtime, scheduler, close_time)
+        self._messages = messages
+
+    def read(self) -> Operation[bytes]:
+        data = yield from super().read()
+        if not data and self._messages.failure is not None:
+            raise self._messages.failure
+        return data

@@ -7,7 +7,7 @@ from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from typing import Any
 
 from sansio_mcp.wire import envelope
-from sansio_mcp.wire.errors import Misuse, log_failure, logger
+from sansio_mcp.wire.errors import ConnectionClosed, Misuse, log_failure, logger
 from sansio_mcp.work.effects import interrupts, nothing
 
 from .pump import Pump
@@ -26,6 +26,7 @@ class Messages:
 
     def __init__(self, receive: Callable[[], Any], send: Callable[[str], Any]) -> None:
         self._receive, self._send = receive, send
+        self.failure: ConnectionClosed | None = None  # for a client's calls, if what ended it was no hang-up
 
     def stream_for(self, pump: Pump) -> Functions | AsyncFunctions:
         self._pump = pump
@@ -47,10 +48,12 @@ class Messages:
             if not isawaitable(receiving := self._receive()):
                 raise Misuse(_MUST_AWAIT)
             return _as_line(await receiving)
-        except Exception as error:
-            if interrupts(error):
-                raise
-            return self._lose("receive", error)
+        except BaseException as error:
+            if isinstance(error, Exception) and not interrupts(error):
+                return self._lose("receive", error)
+            # The cancellation may not be ours: closing a ZeroMQ socket cancels the future that `receive` returned.
+            self._pump.runtime.call_from_thread(self._pump.abort)
+            raise
 
     def _write(self, data: bytes) -> None:
         for message in data.splitlines():
@@ -92,6 +95,7 @@ class Messages:
             logger().info("The transport's %s has ended with %r.", function, error)
         else:
             log_failure(f"the transport's {function}", error)
+            self.failure = self.failure or ConnectionClosed(f"The transport's {function} raised {error!r}.")
         self._pump.runtime.call_from_thread(self._pump.abort)
         return b""
 

@@ -145,8 +145,10 @@ def to_service(streams: Streams, service: "Service", options: ConnectOptions) ->
     return partial(LineTransport, open_stream)
 
 
-def _given(streams: Streams, unused: list[Any]) -> Operation[Stream]:
+def _given(streams: Streams, stream: Any, unused: list[Any]) -> Operation[Stream]:
     yield from ()
+    if isinstance(stream, Messages) and stream.failure is not None:
+        raise stream.failure
     if not unused:
         raise ConnectionClosed("The stream has ended. If the server hung up on server/discover, pass older versions=.")
     return streams.open(unused.pop())
@@ -170,4 +172,4 @@ def to_target(streams: Streams, target: Any, options: ConnectOptions, limits: Li
         )
     _only(options, "a stream")
     options["reconnect"] = False
-    return partial(LineTransport, partial(_given, streams, [stream]))
+    return partial(LineTransport, partial(_given, streams, stream, [stream]))
