@@ -208,3 +208,22 @@ def test_the_fastapi_example():
             assert client.call_tool("report", {"pages": 2}).content[0].text == "2 pages for owner"
             assert endless.cancel()
     assert server.process.returncode in (0, -15) or WINDOWS  # where terminate() kills
+
+
+@pytest.mark.parametrize("runtime", ["threads", *AWAITING])
+def test_a_receive_that_gives_nothing_for_ever_ends_the_input_and_a_few_empty_messages_do_not(runtime):
+    app, sent = App("test"), []
+    app.tool(lambda: "ran", name="work")
+    messages = iter([b""] * 50 + [raw.call("work", id=1)] + [b""] * 50 + [raw.call("work", id=2)])
+
+    def readline():
+        return next(messages, b"")
+
+    async def receive():
+        return readline()
+
+    if runtime == "threads":
+        threads.serve_messages(app, readline, sent.append)
+    else:
+        run(runtime, adapter(runtime).serve_messages, app, receive, sent.append)
+    assert sorted(json.loads(reply)["id"] for reply in sent) == [1, 2]

@@ -15,6 +15,8 @@ from .streams import AsyncFunctions, Functions
 
 # No carrier refuses a message of this size for its size, so an error in sending one means that the peer has gone.
 _NEVER_TOO_LARGE = 1024
+# So many empty messages in a row, within so many seconds, end the input.
+_FLOOD, _FLOOD_TIME = 100, 1.0
 # Libraries have no common type for a peer that has hung up, but they name theirs alike.
 _HUNG_UP = re.compile("Closed|Disconnect|EndOf|EOF|Connection(Reset|Aborted)|BrokenPipe|Stop(Async)?Iteration")
 _CANNOT_AWAIT = "This runtime blocks, so receive and send cannot be async; use asyncio, anyio or trio."
@@ -27,6 +29,8 @@ class Messages:
     def __init__(self, receive: Callable[[], Any], send: Callable[[str], Any]) -> None:
         self._receive, self._send = receive, send
         self.failure: ConnectionClosed | None = None  # for a client's calls, if what ended it was no hang-up
+        self._empties = 0  # how many empty messages have come in a row
+        self._empty_since = 0.0
 
     def stream_for(self, pump: Pump) -> Functions | AsyncFunctions:
         self._pump = pump
@@ -39,7 +43,7 @@ class Messages:
 
     def _read(self) -> bytes:
         try:
-            return _as_line(_plain(self._receive()))
+            return self._line_of(_plain(self._receive()))
         except Exception as error:
             return self._lose("receive", error)
 
@@ -47,13 +51,22 @@ class Messages:
         try:
             if not isawaitable(receiving := self._receive()):
                 raise Misuse(_MUST_AWAIT)
-            return _as_line(await receiving)
+            return self._line_of(await receiving)
         except BaseException as error:
             if isinstance(error, Exception) and not interrupts(error):
                 return self._lose("receive", error)
             # The cancellation may not be ours: closing a ZeroMQ socket cancels the future that `receive` returned.
             self._pump.runtime.call_from_thread(self._pump.abort)
             raise
+
+    def _line_of(self, message: str | bytes | None) -> bytes:
+        """One empty message may be a keep-alive. A flood is how `readline` and `recv` say that input has ended."""
+        line, now = _as_line(message), self._pump.runtime.time()
+        if line != b"\n" or now - self._empty_since > _FLOOD_TIME:
+            self._empties, self._empty_since = 0, now
+        else:
+            self._empties += 1
+        return b"" if self._empties >= _FLOOD else line
 
     def _write(self, data: bytes) -> None:
         for message in data.splitlines():
