@@ -90,7 +90,11 @@ class Pair:
         self.failures = self._stage.failures  # what handlers raised and the client was not told
         self._began = self.app.settings.clock() if self.app else 0.0
         if self.app is not None:
-            end = self._serve(self.app)
+            try:
+                end = self._serve(self.app)
+            except BaseException:
+                self.__exit__(None, None, None)  # or the app's lifespan and tasks would last into every later test
+                raise
         else:
             plain = server if isinstance(server, ServerConnection) else None
             plain = plain or ServerConnection(name="server", version="1", capabilities=_SERVER_HAS, limits=limits)

@@ -11,6 +11,11 @@ from ..work.timers import Timers
 
 RunAsync: TypeAlias = Callable[[Coroutine[Any, Any, None]], object]
 
+NEEDS_A_LOOP = (
+    "An async handler or lifespan waits on an event loop; give Pair one, as in run=asyncio.run or, inside an async "
+    "test, loop=asyncio.get_running_loop()."
+)
+
 
 class Runner:
     """Runs jobs in place, and async ones with `run`. With a `loop` they become its tasks, and end by calling `stir`."""
@@ -29,6 +34,11 @@ class Runner:
     def in_handler(self) -> bool:
         """Whether the caller may be a handler. Any task of the loop may be the one that is running."""
         return self.in_place[-1].is_handler if self.in_place else bool(self.tasks)
+
+    def lacks_loop(self, error: BaseException) -> bool:
+        """Whether the async job that is running failed only because the test gave it no event loop."""
+        is_stepped = self.run is _step and bool(self.in_place) and self.in_place[-1].mode is ASYNC
+        return is_stepped and _asks_for_loop(error)
 
     def carry_out(self, job: Job | None, may_hold: bool = True) -> None:
         while job is not None:
@@ -82,8 +92,14 @@ def _step(coroutine: Coroutine[Any, Any, None]) -> None:
             pass
     except StopIteration:
         return
+    except RuntimeError as error:
+        if _asks_for_loop(error):
+            raise Misuse(NEEDS_A_LOOP) from error
+        raise
     coroutine.close()
-    raise Misuse(
-        "An async handler waits on an event loop; give Pair one, as in run=asyncio.run or, inside an async test, "
-        "loop=asyncio.get_running_loop()."
-    )
+    raise Misuse(NEEDS_A_LOOP)
+
+
+def _asks_for_loop(error: BaseException) -> bool:
+    """Whether it is asyncio's refusal to work without a loop, which has no class of its own."""
+    return isinstance(error, RuntimeError) and str(error) == "no running event loop"

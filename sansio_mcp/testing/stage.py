@@ -12,7 +12,7 @@ from ..work.scheduler import Scheduler
 from .exchange import Caller
 from .hosting import Background, Hosting
 from .link import EngineEnd, Fault, Link, Message, ServerEnd
-from .running import RunAsync, Runner
+from .running import NEEDS_A_LOOP, RunAsync, Runner
 
 # A call that has not ended after this much virtual time never will.
 _PATIENCE = 86_400.0
@@ -32,6 +32,7 @@ class Stage:
         self.messages: list[Message] = []
         self.failures: list[BaseException] = []
         self.unraised: deque[BaseException] | None = deque() if raise_errors else None
+        self._for_want_of_loop: BaseException | None = None  # a handler's failure that is the test's own mistake
         self._meanwhile: Callable[[], object] | None = None
         self._woken = False
         self._activity = 0
@@ -48,7 +49,9 @@ class Stage:
 
     def note_failure(self, error: BaseException) -> None:
         self.failures.append(error)
-        if self.unraised is not None:
+        if self.runner.lacks_loop(error):
+            self._for_want_of_loop = error
+        elif self.unraised is not None:
             self.unraised.append(error)
 
     @property
@@ -112,7 +115,12 @@ class Stage:
         """As `work`, and raises a handler's exception if that was asked for, unless a handler is the caller."""
         self.work()
         for stage in self._on_clock:
-            if stage.unraised and not stage.runner.in_place:
+            if stage.runner.in_place:
+                continue
+            if (cause := stage._for_want_of_loop) is not None:
+                stage._for_want_of_loop = None
+                raise Misuse(NEEDS_A_LOOP) from cause
+            if stage.unraised:
                 raise stage.unraised.popleft()
 
     def work(self) -> None:
