@@ -146,7 +146,10 @@ def _find_resource(server: Url, named: str | None, reach: Reach) -> Flow[Resourc
     root = server.origin + RESOURCE_METADATA
     document = yield from first_document([named] if named else [root + server.path.rstrip("/"), root], "resource")
     if document is None and named:
-        raise OAuthError("invalid_metadata", f"There is no resource metadata at {named}, where the server points.")
+        fix = "If the server is behind a proxy or inside a web application, that path must be routed to it too."
+        raise OAuthError(
+            "invalid_metadata", f"There is no resource metadata at {named}, where the server points. {fix}"
+        )
     if document is None:
         return None
     found = read(document, Resource, server.origin)

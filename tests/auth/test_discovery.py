@@ -217,3 +217,9 @@ def test_the_issuer_can_be_discovered_without_credentials(world):
 )
 def test_challenges_are_read_by_their_grammar(header, parameters):
     assert read_challenge(header, "Bearer") == parameters
+
+
+def test_missing_metadata_is_put_down_to_a_missing_route(world):
+    error = refused(world, 'Bearer resource_metadata="https://mcp.example/unrouted"')
+    assert "https://mcp.example/unrouted" in str(error)
+    assert "must be routed" in str(error)
