@@ -20,7 +20,7 @@ from ..work.effects import ASYNC, INLINE, THREAD, Mode, Steps, interrupts, leave
 from ..work.jobs import CannotAwait
 from .context import Asking, Context, Middleware
 from .providing import UNPROVIDED, Factory, Surroundings, provided_for
-from .schema import InvalidValue, Signature, sdk_names
+from .schema import CONTEXT_REPLACEMENTS, SHOWN_ERRORS, InvalidValue, Signature, sdk_names
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Encoded)
@@ -306,10 +306,14 @@ def failure(
     if not others and isinstance(cause, (ToolError, CannotAwait)):
         return _tell(connection, request, INTERNAL_ERROR, cause.message)
     kind: type = type(cause)
-    if not others and "ToolError" in sdk_names(kind):  # left over in a port, and meant for the model as ours is
-        return _tell(connection, request, INTERNAL_ERROR, str(cause))
+    if not others and SHOWN_ERRORS.intersection(names := sdk_names(kind)):  # left over in a port
+        code = INVALID_PARAMS if "ResourceNotFoundError" in names else INTERNAL_ERROR
+        return _tell(connection, request, code, str(cause))
     if not others and isinstance(cause, RpcError) and not isinstance(cause, PeerError):
         return cause
+    if isinstance(cause, AttributeError) and isinstance(cause.obj, Context) and cause.name in CONTEXT_REPLACEMENTS:
+        # Noted here because a `__getattr__` on Context would slow every use of it.
+        cause.add_note(f"In place of ctx.{cause.name}, use {CONTEXT_REPLACEMENTS[cause.name]}.")
     if not (request.cancelled and interrupts(error)):
         log_failure(label, error)
         if connection.settings.on_failure is not None:

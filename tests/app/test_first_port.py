@@ -1,6 +1,8 @@
 """What fastmcp's manual has people write, and what becomes of it here."""
 
+import fastmcp.exceptions
 import pytest
+from mcp.server.mcpserver import exceptions as sdk_exceptions
 
 import sansio_mcp
 from sansio_mcp import App, Context, Misuse
@@ -73,3 +75,42 @@ def test_an_identity_needs_the_scopes_that_the_guard_requires_of_everyone(guarde
 def test_a_refusal_names_the_scopes_that_are_lacking(guarded):
     refusal = guarded.settings.auth.permit(Identity("ann", frozenset({"shop"})), frozenset({"shop", "erase"}))
     assert b"lacks the scopes erase." in refusal.body
+
+
+@pytest.mark.parametrize(
+    ("kind", "code"),
+    [
+        (fastmcp.exceptions.ResourceError, -32603),
+        (fastmcp.exceptions.PromptError, -32603),
+        (sdk_exceptions.ResourceError, -32603),
+        (sdk_exceptions.ResourceNotFoundError, -32602),
+        (sansio_mcp.ToolError, -32603),
+    ],
+)
+def test_an_error_that_is_meant_for_the_client_reaches_it_from_a_resource_or_prompt(kind, code):
+    def refuse() -> str:
+        raise kind("There is no issue 9.")
+
+    app = App("tracker")
+    app.resource("issues://9", refuse)
+    app.prompt(refuse)
+    with Pair(app) as pair:
+        for call in (
+            pair.request("resources/read", {"uri": "issues://9"}),
+            pair.request("prompts/get", {"name": "refuse"}),
+        ):
+            assert (call.error.code, call.error.message) == (code, "There is no issue 9.")
+
+
+@pytest.mark.parametrize(
+    ("name", "fix"), [("info", "ctx.log"), ("report_progress", "ctx.progress"), ("lifespan_context", "app.provide")]
+)
+def test_the_log_names_what_replaces_a_member_of_their_context(name, fix, caplog):
+    app = App("tracker")
+
+    @app.tool
+    async def work(ctx: Context) -> None:
+        getattr(ctx, name)
+
+    assert Pair(app).call("work").text.startswith("Internal error")
+    assert fix in caplog.text.partition(f"In place of ctx.{name}, use ")[2]

@@ -6,7 +6,7 @@ Whatever is pydantic's is a leaf of the shape, which pydantic describes, validat
 """
 
 from .conform import InvalidValue
-from .foreign import is_wire_type, refuse_class, sdk_names
+from .foreign import CONTEXT_REPLACEMENTS, SHOWN_ERRORS, is_wire_type, refuse_class, sdk_names
 from .form import Form
 from .output import Output
 from .portable import portable
@@ -14,6 +14,8 @@ from .results import encode
 from .signature import Signature
 
 __all__ = [
+    "CONTEXT_REPLACEMENTS",
+    "SHOWN_ERRORS",
     "Form",
     "InvalidValue",
     "Output",

@@ -26,6 +26,23 @@ _REPLACEMENTS = {
     "ErrorData": "raise sansio_mcp.RpcError",
     "AccessToken": "ctx.identity",
 }
+# Their exceptions whose text is meant for the client.
+SHOWN_ERRORS = frozenset({"ToolError", "ResourceError", "PromptError"})
+# Members of their Context, and what stands for each here.
+CONTEXT_REPLACEMENTS = {
+    "debug": 'ctx.log(text, "debug")',
+    "info": "ctx.log(text)",
+    "warning": 'ctx.log(text, "warning")',
+    "error": 'ctx.log(text, "error")',
+    "report_progress": "ctx.progress(done, total, message)",
+    "elicit_url": "ctx.elicit(message, url=url)",
+    "list_roots": "ctx.roots()",
+    "lifespan_context": "a parameter of the type that the lifespan yields, declared with app.provide",
+    "request_context": "ctx.http for the HTTP request, or app.provide for what the lifespan yields",
+    "headers": "ctx.http.headers",
+    "get_state": "ctx.locals",
+    "set_state": "ctx.locals",
+}
 # The names that FastAPI, fastmcp, mcp, Litestar, dishka, wireup and their like give to "the server fills this in".
 _DEPENDENCY = re.compile(r"Depend|Inject|Provide|^_?Resolve$|^_?FromComponent$")
 _FROM_THE_REQUEST = ("Header", "Cookie")
