@@ -23,6 +23,7 @@ def asgi(app: App, *, identify: Callable[[Message], Any] | None = None, **guards
     """Serves whatever path it is mounted at. `ctx.request` is the scope.
 
     `identify(scope)`, plain or async, returns the principal, None for nobody, or an HttpResponse to refuse.
+    A framework tells what it mounts of no startup or shutdown, so enter this with `async with` in its lifespan.
     """
     return Application(kit.Site(app, identify=identify, **guards))
 
@@ -32,6 +33,12 @@ class Application:
 
     def __init__(self, site: kit.Site) -> None:
         self._site, self._endpoint = site, site.endpoint
+
+    async def __aenter__(self) -> None:
+        await self._site.start()  # gives None, since Starlette takes what a lifespan gives for its requests' state
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        await self._site.stop()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -15,7 +15,7 @@ def add(a: int, b: int) -> int:
     return a + b
 
 
-api = FastAPI()
 mcp = asgi(app)
+api = FastAPI(lifespan=lambda _: mcp)
 api.add_route("/mcp", mcp)
 api.add_route("/mcp/", mcp)
