@@ -48,6 +48,17 @@ def add_async_tools() -> None:
         return id(asyncio.get_running_loop())
 
     @app.tool
+    async def interrupt() -> None:
+        raise KeyboardInterrupt
+
+    @app.tool
+    async def exit_in_a_task() -> None:
+        async def leave() -> None:
+            sys.exit(1)
+
+        await asyncio.create_task(leave())
+
+    @app.tool
     async def stay_async(ctx: Context) -> None:
         try:
             ctx.progress(1)

@@ -65,6 +65,14 @@ def test_async_handlers_that_come_later_share_one_loop(client):
     assert len({value(client, "loop") for _ in range(3)}) == 1
 
 
+@pytest.mark.parametrize("tool", ["interrupt", "exit_in_a_task"])
+def test_the_shared_loop_outlives_a_handler_that_stops_it(client, tool):
+    client.call_tool("add_async_tools")
+    loop = value(client, "loop")
+    assert client.call_tool(tool, timeout=10).is_error
+    assert client.call_tool("loop", timeout=10).structured_content == loop
+
+
 @pytest.mark.parametrize("tools", [["stay_silent", "thread"], ["thread", "stay_silent"]])
 def test_a_handler_that_blocks_holds_up_no_call_that_came_in_the_same_read(tools):
     with served("tcp://127.0.0.1:{}") as port, socket.create_connection(("127.0.0.1", port), 15) as peer:

@@ -153,9 +153,18 @@ class Runtime(sockets.Runtime):
 
         if self._async_loop is None:
             self._async_loop = asyncio.new_event_loop()
-            threading.Thread(target=self._async_loop.run_forever, name="sansio-mcp asyncio", daemon=True).start()
+            threading.Thread(
+                target=_keep_running, args=(self._async_loop,), name="sansio-mcp asyncio", daemon=True
+            ).start()
         running = asyncio.run_coroutine_threadsafe(run_on_asyncio(job), self._async_loop)
         running.add_done_callback(lambda _: self.call_from_thread(partial(finished, job)))
+
+
+def _keep_running(loop: "asyncio.AbstractEventLoop") -> None:
+    """asyncio stops its loop when any task raises one of these. The task keeps the error for whoever awaits it."""
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 serve = kit.BlockingServer(Runtime).serve
