@@ -64,7 +64,7 @@ class Remote:
         while True:
             # Credentials belong to the URL that the user gave, wherever in its origin the server sends us.
             bare = HttpRequest(request.method, self.url, headers, request.body)
-            added = yield from self._run(transport, credentials.authorize(bare))
+            added = checked_headers((yield from self._run(transport, credentials.authorize(bare))))
             if added.get("authorization") != self._authorization:
                 self._authorization = added.get("authorization")
                 self._cookies.held.clear()  # they may be another user's

@@ -290,6 +290,16 @@ def test_calls_share_one_refresh_whose_time_does_not_count(adapter):
         assert ["x-private" in headers for headers in issuer.headers_of("GET")] == [False]
 
 
+@pytest.mark.parametrize("token", [b"bytes", None, "a\r\nx-more: b"])
+def test_a_header_from_credentials_that_cannot_be_sent_is_named(token):
+    credentials = Rotating(None)
+    credentials.token = token
+    with Http({}) as server:
+        with pytest.raises(Misuse, match="the header authorization must be a string"):
+            threads.connect(server.url, auth=credentials).open()
+        assert server.seen == []
+
+
 def test_tls_is_verified(adapter, certificate):
     with Http({"echo": lambda it: it.reply(200, result(it.message, **it.message["params"]))}, certificate[0]) as server:
         with pytest.raises(ConnectionClosed, match=r"certificate verify failed.*tls="):

@@ -190,13 +190,14 @@ def test_a_stale_page_is_fetched_by_its_cursor_and_a_refused_cursor_drops_the_re
     assert cursors == [None, "next", *["next", None, "next"] * 2]
 
 
-def test_a_new_token_is_served_nothing_that_the_old_one_cached():
+@pytest.mark.parametrize("header", ["authorization", "Authorization"])
+def test_a_new_token_is_served_nothing_that_the_old_one_cached(header):
     class Changing:
         token = "ada"
 
         def authorize(self, request):
             yield from ()
-            return {"authorization": self.token}
+            return {header: self.token}
 
     def read(it):
         it.reply(200, result(it.message, contents=[{"uri": "x://a", "text": it.headers["authorization"]}], ttlMs=9e4))
