@@ -34,8 +34,8 @@ def _goal(goal, values):
     return [goal.what, shown(goal.ours, values), against, wanted, found if met else f"**{found}, missed**"]
 
 
-def goals(held, values):
-    return table(["what", "ours", "against", "goal", "found"], [_goal(goal, values) for goal in held])
+def goals(results):
+    return table(["what", "ours", "against", "goal", "found"], [_goal(*result) for result in results.items()])
 
 
 def features(results):
