@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from typing import Any, get_origin, is_typeddict
 
-from ..wire.errors import Misuse
+from ..wire.errors import Misuse, logger
 from .app import App
 from .providing import UNPROVIDED, enter
 
@@ -43,7 +43,7 @@ async def _nested_async(managers: dict[App, Any]) -> AsyncIterator[None]:
 
 
 def _provide(app: App, value: Any) -> None:
-    """Give a lifespan's value to the declared type that waits for it. Raises Misuse if a yielded one would be lost."""
+    """Give a lifespan's value to the declared type that waits for it, or else warn that nothing can get it."""
     provided = app._environment.provided
     if value is None or any(it is value for it in provided.values()):
         return
@@ -52,7 +52,7 @@ def _provide(app: App, value: Any) -> None:
         app.provide(next((kind for kind in type(value).__mro__ if kind in fitting), fitting[0]), value)
         app._yielded = value
     elif _is_generator(app.lifespan) and not any(_is_instance(value, kind) for kind in provided):
-        raise _unclaimed(app, value)
+        logger().warning("%s", _unclaimed(app, value))
 
 
 def _is_instance(value: Any, kind: Any) -> bool:
@@ -68,11 +68,11 @@ def _is_generator(lifespan: Any) -> bool:
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
-def _unclaimed(app: App, value: Any) -> Misuse:
+def _unclaimed(app: App, value: Any) -> str:
     name, first = type(value).__name__, ""
     if type(value).__module__ == "builtins":  # Providing such a type would take it away from clients' arguments.
         name, first = "State", "give it a type, such as a dataclass or a TypedDict called State, "
-    return Misuse(
+    return (
         f"The lifespan of {app.name!r} yields a value of type {type(value).__name__}, which no handler can get. To "
         f"hand it over, {first}call app.provide({name}) before registering the handlers, and give them a parameter "
         f"annotated {name}. Or else yield nothing."

@@ -1,5 +1,6 @@
 """FastMCP and the official SDK hand over what a lifespan yields, so ported lifespans yield their state."""
 
+import re
 from collections.abc import Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import TypedDict
 
 import pytest
 
-from sansio_mcp import App, Misuse
+from sansio_mcp import App
 from sansio_mcp.testing import Pair
 from sansio_mcp_adapters import threads
 
@@ -106,8 +107,9 @@ def test_the_value_of_a_manager_that_is_no_generator_need_not_be_taken():
 
 @pytest.mark.parametrize("form", [plain, awaited])
 @pytest.mark.parametrize(("value", "fix"), [(State(1), r"call app.provide\(State\)"), ({"db": 1}, "a TypedDict")])
-def test_a_value_that_nothing_can_get_stops_the_start(form, value, fix):
+def test_a_value_that_nothing_can_get_is_logged_with_the_fix_and_stops_nothing(form, value, fix, caplog):
     log = []
-    with pytest.raises(Misuse, match=f"no handler can get.*{fix}"):
-        threads.connect(App("shop", lifespan=form(lambda _: value, log))).open()
+    with threads.connect(App("shop", lifespan=form(lambda _: value, log))) as client:
+        assert client.list_tools() == []
+    assert re.search(f"no handler can get.*{fix}", caplog.text)
     assert log == ["left"]
