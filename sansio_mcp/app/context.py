@@ -68,9 +68,7 @@ class Context:
     _prefix = "question-"  # with `_count`, the key of a question that is given none
     _count = 0
     _gathering = False
-    _refusal: RpcError | None = None
     # Dispatch sets these, for the few requests that need them.
-    outer: tuple[Any, ...] = ()  # the environments of the apps that include the one that has the request now
     surroundings: Any = None  # of a plain handler, if async factories have already made some of its values
     due: float | None = None  # when its tool's timeout runs out, by the server's clock
     barred = False  # whether the call can only end in a refusal; set before any middleware runs
@@ -90,6 +88,8 @@ class Context:
         self.remembered: Json = dict(request.round.state) if request.round.state else {}
         # Once this or `_refusal` is set, the run is latched: that is its reply, whatever the handler goes on to do.
         self._questions: dict[str, Json] = {}
+        self._refusal: RpcError | None = None
+        self.outer: tuple[Any, ...] = ()  # the environments of the apps that include the one that has the request now
 
     @property
     def principal(self) -> str | None:

@@ -1,7 +1,6 @@
 """From a request to the handler that it names, or straight to its result where no handler is needed."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from ..engine.limits import Limits
 from ..engine.revisions import CUSTOM, METHODS, NOTICES, RESOURCE_UPDATED
 from ..engine.server import ServerConnection
 from ..engine.subscriptions import Topic
+from ..lazy import lazy
 from ..wire import types, uris
 from ..wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from ..wire.types import Json
@@ -36,6 +36,7 @@ class Router:
         self.prompts: Catalog[Prompt] = Catalog("prompts", page_size, cache)
         self.resources: Catalog[Resource] = Catalog("resources", page_size, cache)
         self.templates: Catalog[Resource] = Catalog("resourceTemplates", page_size, cache)
+        self._indexes: list[TemplateIndex[Resource]] = []
         self._spelled: dict[str, str] = {}  # each fixed resource's URI, by its normal form
         self.completions: dict[tuple[str, str], Handler] = {}
         self.methods: dict[str, Handler] = {}
@@ -46,12 +47,12 @@ class Router:
             "resources/templates/list": self.templates,
         }
 
-    @cached_property
+    @lazy
     def index(self) -> "TemplateIndex[Resource]":
         from .templates import TemplateIndex  # A server with no templates starts a millisecond sooner without it.
 
-        index: TemplateIndex[Resource] = vars(self).setdefault("index", TemplateIndex())  # one for all threads
-        return index
+        self._indexes.append(TemplateIndex())
+        return self._indexes[0]  # Threads that come at once each make one, and all use the first.
 
     def _catalog_of(self, entry: Entry) -> Catalog[Any]:
         if isinstance(entry, Resource):

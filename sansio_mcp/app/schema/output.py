@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from operator import countOf
 from typing import Any
 
 import msgspec
@@ -57,7 +58,7 @@ class Output:
             if type(value) is self._exact:
                 return _write(value)
             if self._fast is not None:
-                if self._takes_any_rows and type(value) is list and set(map(type, value)) == {dict}:
+                if self._takes_any_rows and type(value) is list and countOf(map(type, value), dict) == len(value):
                     data = self._write(value)  # 11 microseconds to check 1,000 rows, where copying them takes 89
                 else:
                     # Copying into Structs checks every field, and they encode faster than other classes.

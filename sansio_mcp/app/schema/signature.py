@@ -211,8 +211,10 @@ class Signature:
 
     def convert(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """As `decode`, from values that are already decoded."""
+        # Text needs none of the checks that `json.encode` makes of what it has written.
+        encode = msgspec.json.encode if self._text else json.encode
         try:
-            data = json.encode(dict(arguments)) if arguments else b"{}"
+            data = encode(dict(arguments)) if arguments else b"{}"
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidValue(f"the arguments are not JSON: {error}") from None
         return self.decode(data)
