@@ -66,13 +66,13 @@ class Presser:
     def __exit__(self, *_):
         sys.setprofile(None)
 
-    def passing(self, frame, event, _):
+    def passing(self, frame, event, function):
         code, at = frame.f_code, frame.f_lasti
         if event == "call":  # but not a generator that is thrown into, or that resumes after `yield from` or `await`
             if code.co_code[at] != dis.opmap["RESUME"] or code.co_code[at + 1] & 2:
                 return
-        elif event != "c_return":
-            return
+        elif event != "c_return" or function.__name__ == "__enter__":
+            return  # Newer Pythons report a lock's `__enter__` here, but run no handler before its block has begun.
         if (code, at) not in self.seen and inside_ours(frame):
             self.seen.add((code, at))
             if len(self.seen) == self.place:
